@@ -1,0 +1,1 @@
+"""The automl command: one module a subcommand, which only parses and prints."""

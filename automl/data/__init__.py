@@ -1,0 +1,1 @@
+"""Reads tables, learns their schema, encodes them and checks them for traps."""

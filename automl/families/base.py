@@ -1,0 +1,72 @@
+"""The contract between a model family and the rest of the sweep."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from automl.parts import Part
+
+Params = Mapping[str, Any]
+
+
+class Predictor(Part):
+    """A fitted model, as a dataclass of plain data."""
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """One row a point: a probability for each class, or a single value."""
+        raise NotImplementedError
+
+    @property
+    def keeps_training_rows(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A point at which training can stop.
+
+    `predictions` are for the validation points, and are empty when there are none. `freeze` gives
+    the model as it stood here, even after later stages have run.
+    """
+
+    predictions: np.ndarray
+    freeze: Callable[[], Predictor]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of one fit's training data."""
+
+    rows: int
+    columns: int
+    outputs: int = 1
+    text_terms: int = 0  # stored n-gram weights, over all rows
+    series: int = 0
+
+
+def _no_objection(shape: Shape) -> str | None:
+    return None
+
+
+@dataclass(frozen=True)
+class Family:
+    """A learning algorithm. Each family's module defines one, named FAMILY.
+
+    `fit(data, params)` yields stages that each take well under a second where the learner allows.
+    It never reads a clock: the caller stops it, by time or by validation loss. A learner with
+    nothing to stop early yields once. The task decides what `data` is.
+
+    `seconds(shape, params)` roughly estimates one whole fit on one core; the planner corrects it
+    by what it then measures. `objection(shape)` says why the family cannot serve this data.
+    """
+
+    fit: Callable[[Any, Params], Iterator[Stage]]
+    seconds: Callable[[Shape, Params], float]
+    objection: Callable[[Shape], str | None] = _no_objection
+    # Stages without a better validation loss after which training stops.
+    patience: int = 4
+    # The extra that it needs, then the modules that the extra brings.
+    needs: tuple[str, ...] = ()
+    monotone: bool = False

@@ -1,0 +1,1 @@
+"""Ranks trials and builds ensembles from them."""

@@ -1,0 +1,56 @@
+"""How the members of a model combine their predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from automl.families.base import Predictor
+from automl.parts import Part
+
+Rule = Literal["mean", "majority", "median"]
+# The soft vote counts as this many voters in a majority: it breaks ties and keeps shares above 0.
+SMOOTHING_VOTES = 0.5
+
+
+def combine(rule: Rule, predictions: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+    if rule == "median":
+        return np.median(predictions, axis=0)
+    mean = np.zeros(predictions[0].shape)
+    for member, weight in zip(predictions, weights, strict=True):
+        mean += np.float64(weight) * member
+    if rule == "mean":
+        return mean
+    votes = SMOOTHING_VOTES * mean
+    for member in predictions:
+        votes[np.arange(len(votes)), member.argmax(axis=1)] += 1
+    return votes / votes.sum(axis=1, keepdims=True)
+
+
+@dataclass
+class Member(Part):
+    """One trial's fitted models, which are averaged."""
+
+    name: str
+    family: str
+    params: dict[str, Any]
+    stages: int
+    weight: float
+    predictors: list[Predictor]
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        total = self.predictors[0].predict(inputs).astype(np.float64)
+        for predictor in self.predictors[1:]:
+            total += predictor.predict(inputs)
+        return total / len(self.predictors)
+
+
+@dataclass
+class Vote(Part):
+    rule: Rule
+    members: list[Member]
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        predictions = [member.predict(inputs) for member in self.members]
+        return combine(self.rule, predictions, [member.weight for member in self.members])

@@ -1,0 +1,1 @@
+"""Chooses trials and runs them, in this process or on Ray Tune."""

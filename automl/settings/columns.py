@@ -1,0 +1,37 @@
+"""What each column is for, and how rows are split for validation."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from automl.settings.base import FROM_PAIRS, Names
+from automl.settings.reading import ReadOptions
+
+ColumnType = Literal["number", "category", "boolean", "date", "text", "identifier", "constant"]
+
+
+class ColumnOptions(ReadOptions):
+    target: str | None = Field(None, description="the column to predict")
+    task: Literal["classification", "regression", "forecasting", "clustering"] | None = Field(
+        None, description="the kind of problem (default: inferred)"
+    )
+    positive_class: str | bool | None = Field(
+        None, description="the positive label (default: true, 1, or the later in sort order)"
+    )
+    types: Annotated[dict[str, ColumnType], FROM_PAIRS] = Field(
+        {}, description="column types to force, such as zip=category,notes=text"
+    )
+    drop: Names = Field([], description="columns to leave out")
+    keep: Names = Field([], description="columns to use although a guardrail would drop them")
+    folds: int | None = Field(
+        None, ge=2, le=100, description="validation folds or backtests (default: by table size)"
+    )
+    group_column: str | None = Field(None, description="rows that share its value share a fold")
+    fold_column: str | None = Field(None, description="gives each row's fold")
+    time_column: str | None = Field(None, description="orders rows in time")
+    weight_column: str | None = Field(None, description="gives each row's weight")
+    test: Any = Field(None, description="a table scored once, after the model is chosen")
+    test_fraction: float | None = Field(
+        None, gt=0, lt=1, description="a share of rows held out and scored once"
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="the random seed (default: 0)")

@@ -1,0 +1,1 @@
+"""Per task: the encoded data, its folds and its metrics."""

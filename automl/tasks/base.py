@@ -1,0 +1,76 @@
+"""What the search, the leaderboard and the run folder need from any task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.findings import Finding
+from automl.families.base import Family, Params, Shape, Stage
+from automl.metrics.base import Metric, Truth
+from automl.settings.sweep import Settings
+
+
+class Task(ABC):
+    """An encoded table with its validation plan. One copy goes to each node.
+
+    All validation points stand in one sequence, fold after fold: `truth` describes them, and a
+    trial's predictions are an array with one row for each. A task is a pure function of its table
+    and settings, so a stored run can build it again.
+    """
+
+    name: ClassVar[str]  # also names its file in search_spaces/
+    family_package: ClassVar[str]  # a family named x is FAMILY in module x of this package
+    blends: ClassVar[bool] = True  # whether predictions can be averaged into ensembles
+
+    metric: Metric
+    metrics: dict[str, Metric]  # the further ones that the leaderboard shows
+    truth: Truth
+    folds: list[slice]  # at least two
+    validation: str  # how scores were measured, as a phrase: "5 stratified folds"
+    refits: bool  # whether the saved model's members are fitted again on all rows
+    shape: Shape
+    findings: list[Finding]
+    held_out: pd.DataFrame | None = None  # rows to score once, after the model is chosen
+
+    @classmethod
+    @abstractmethod
+    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
+        """Check and encode the table, and lay out the folds."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Lines that tell the user what was inferred."""
+
+    @abstractmethod
+    def train(
+        self, family: Family, params: Params, fit: int | None, threads: int
+    ) -> Iterator[Stage]:
+        """Train for entry `fit` of `fits`, or on all rows when it is None."""
+
+    @abstractmethod
+    def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
+        """Predictions for the validation points, beside what identifies each and its truth."""
+
+    def fits(self, family: Family) -> list[slice]:
+        """The points that each of a trial's fits predicts: one or more whole folds, in order."""
+        return self.folds
+
+    def normalise(self, params: Params) -> Params:
+        """The parameters without those that change nothing on this data, so repeats are seen."""
+        return params
+
+    def fold_scores(self, predictions: np.ndarray, metric: Metric) -> list[float]:
+        return [
+            float(metric.function(self.truth.take(fold), predictions[fold])) for fold in self.folds
+        ]
+
+    def loss_weights(self) -> np.ndarray | None:
+        """How much each point's surrogate loss counts, so that the sum follows the metric."""
+        return self.truth.weights
+
+    def adjust(self, predictions: np.ndarray) -> np.ndarray:
+        """An ensemble's predictions after any calibration, cross-fitted over the folds."""
+        return predictions
