@@ -7,7 +7,7 @@ import json
 import re
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from automl.errors import AutoMLError, StorageError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_PART_NAME = re.compile(r"((?:data|families|leaderboard|metrics|model|tasks)(?:\.[a-z]\w*)+):(\w+)")
+_PART_NAME = re.compile(
+    r"((?:data|families|leaderboard|metrics|model|series|tasks)(?:\.[a-z]\w*)+):(\w+)"
+)
 
 
 class Part:
@@ -26,6 +28,9 @@ class Part:
     part of the file format.
     """
 
+    # Whether using the part can run code that the file chooses.
+    needs_trust: ClassVar[bool] = False
+
 
 def write_archive(file: Path | IO[bytes], manifest: dict[str, Any]) -> None:
     """Write `manifest`, which may hold parts, as one zip of JSON and array files."""
@@ -34,7 +39,7 @@ def write_archive(file: Path | IO[bytes], manifest: dict[str, Any]) -> None:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(content))
 
 
-def read_archive(file: Path | IO[bytes], *keys: str) -> dict[str, Any]:
+def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dict[str, Any]:
     """The named entries of an archive's manifest."""
     name = file if isinstance(file, Path) else "The archive"
     try:
@@ -46,8 +51,8 @@ def read_archive(file: Path | IO[bytes], *keys: str) -> dict[str, Any]:
                     f"{name} has format {content['format_version']}, and this release reads "
                     f"formats up to {FORMAT_VERSION}. Upgrade automl-sweeper."
                 )
-            loaded: set[str] = set()
-            return {key: _decode(content[key], archive, loaded) for key in keys}
+            decoder = _Decoder(archive, trust)
+            return {key: decoder.decode(content[key]) for key in keys}
     except AutoMLError:
         raise
     except OSError as error:
@@ -86,7 +91,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         return {"$array": _add(archive, "npy", buffer.getvalue())}
     if isinstance(value, Part) and dataclasses.is_dataclass(value):
         kind = type(value)
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        stored = [field.name for field in dataclasses.fields(value) if field.init]
+        fields = {name: getattr(value, name) for name in stored}
         name = f"{kind.__module__.removeprefix('automl.')}:{kind.__name__}"
         return {"$part": name, **_encode(fields, archive)}
     raise TypeError(f"A {type(value).__name__} cannot be stored.")
@@ -98,28 +104,43 @@ def _add(archive: zipfile.ZipFile, suffix: str, content: bytes) -> str:
     return name
 
 
-def _decode(value: Any, archive: zipfile.ZipFile, loaded: set[str]) -> Any:
-    if isinstance(value, list):
-        return [_decode(item, archive, loaded) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "$tuple" in value:
-        return tuple(_decode(value["$tuple"], archive, loaded))
-    if entry := value.get("$bytes") or value.get("$array"):
-        if entry in loaded:
+@dataclasses.dataclass
+class _Decoder:
+    archive: zipfile.ZipFile
+    trust: bool
+    used: set[str] = dataclasses.field(default_factory=set)
+
+    def decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.decode(item) if isinstance(item, list | dict) else item for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "$tuple" in value:
+            return tuple(self.decode(value["$tuple"]))
+        if "$bytes" in value:
+            return self._read(value["$bytes"])
+        if "$array" in value:
+            return np.load(io.BytesIO(self._read(value["$array"])), allow_pickle=False)
+        if "$part" in value:
+            kind = self._part_class(value.pop("$part"))
+            return kind(**self.decode(value))
+        return {key: self.decode(item) for key, item in value.get("$dict", value).items()}
+
+    def _read(self, entry: str) -> bytes:
+        # Otherwise a small file could fill the memory with copies of one entry.
+        if entry in self.used:
             raise ValueError(f"{entry} is used twice")
-        loaded.add(entry)
-        content = archive.read(entry)
-        return content if "$bytes" in value else np.load(io.BytesIO(content), allow_pickle=False)
-    if "$part" in value:
-        kind = _part_class(value.pop("$part"))
-        return kind(**_decode(value, archive, loaded))
-    return {key: _decode(item, archive, loaded) for key, item in value.get("$dict", value).items()}
+        self.used.add(entry)
+        return self.archive.read(entry)
 
-
-def _part_class(name: str) -> type[Part]:
-    if match := _PART_NAME.fullmatch(name):
-        kind = getattr(importlib.import_module(f"automl.{match[1]}"), match[2], None)
-        if isinstance(kind, type) and issubclass(kind, Part):
-            return kind
-    raise ValueError(f"{name!r} is not a part of a model")
+    def _part_class(self, name: str) -> type[Part]:
+        match = _PART_NAME.fullmatch(name)
+        kind = match and getattr(importlib.import_module(f"automl.{match[1]}"), match[2], None)
+        if not (isinstance(kind, type) and issubclass(kind, Part)):
+            raise ValueError(f"{name!r} is not a part of a model")
+        if kind.needs_trust and not self.trust:
+            raise StorageError(
+                "This model holds a custom estimator, and loading it can run code. "
+                "If you trust its source, pass --trust (in Python, trust=True)."
+            )
+        return kind

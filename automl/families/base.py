@@ -60,13 +60,22 @@ class Family:
 
     `seconds(shape, params)` roughly estimates one whole fit on one core; the planner corrects it
     by what it then measures. `objection(shape)` says why the family cannot serve this data.
+    `hurry(shape, params, speed_up)`, if given, changes a configuration that would not finish.
     """
 
     fit: Callable[[Any, Params], Iterator[Stage]]
     seconds: Callable[[Shape, Params], float]
     objection: Callable[[Shape], str | None] = _no_objection
+    hurry: Callable[[Shape, Params, float], Params] | None = None
     # Stages without a better validation loss after which training stops.
     patience: int = 4
+    # Whether a fit that is stopped long before its end is still worth having.
+    stoppable: bool = False
     # The extra that it needs, then the modules that the extra brings.
     needs: tuple[str, ...] = ()
+    # Whether it honours monotone constraints.
     monotone: bool = False
+    # Whether it takes n-grams as they are; other families get a score for the text instead.
+    reads_text: bool = False
+    # Whether it runs a user's code, which may hang or crash and so belongs in a worker.
+    foreign: bool = False

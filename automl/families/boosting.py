@@ -1,0 +1,57 @@
+"""What all gradient-boosting families share: stage lengths, costs and target scaling."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from automl.families.base import Params, Shape
+from automl.families.fold import Fold
+
+MAX_ROUNDS = 20_000
+MAX_STAGE_CELLS = 4e8
+MAX_LEARNING_RATE = 0.25
+MIN_SAMPLE_ROWS = 20_000
+
+
+def stage_rounds(cells: int, learning_rate: float) -> Iterator[int]:
+    """Rounds in each stage: growing, so that patience is a share of the rounds so far."""
+    longest = max(1, int(MAX_STAGE_CELLS / cells))
+    shortest = max(2, round(0.4 / learning_rate))
+    done = 0
+    while done < MAX_ROUNDS:
+        rounds = min(max(shortest, done // 12), longest)
+        done += rounds
+        yield rounds
+
+
+def standard_target(fold: Fold, objective: str) -> tuple[np.ndarray, float, float]:
+    """The target, offset and scale. Boosters hold labels as float32, which huge values outrun."""
+    if fold.classes:
+        return fold.y, 0.0, 1.0
+    offset, scale = fold.target_scale()
+    if objective in ("poisson", "tweedie"):
+        offset, scale = 0.0, offset or 1.0
+    return (fold.y - offset) / scale, offset, scale
+
+
+def seconds(shape: Shape, params: Params) -> float:
+    rows = min(shape.rows, params.get("max_rows") or shape.rows)
+    columns = min(shape.columns, params.get("top_columns") or shape.columns)
+    columns += params.get("crosses", 0) + 2 * params.get("category_pairs", 0)
+    leaves = min(params.get("num_leaves", 64), rows / params.get("min_data_in_leaf", 10))
+    rounds = 14 / params["learning_rate"] * (2 if params.get("extra_trees") else 1)
+    trees = rounds * (shape.outputs * 0.6 if shape.outputs > 2 else 1)
+    dense_columns = min(columns, 100 + columns / 10)
+    per_tree = rows * (2e-8 + 1e-9 * dense_columns) + leaves * dense_columns * 3e-7
+    return 0.01 + trees * per_tree * (31 / max(leaves, 8)) ** 0.2
+
+
+def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+    """Learn at a higher rate and, if that is not enough, from a sample."""
+    rate = max(params["learning_rate"], min(params["learning_rate"] * speed_up, MAX_LEARNING_RATE))
+    hurried = {**params, "learning_rate": float(f"{rate:.2g}")}
+    # Stopping a few times too early costs less than losing as large a share of the rows.
+    rows = int(shape.rows * 2 * rate / params["learning_rate"] / speed_up)
+    if max(rows, MIN_SAMPLE_ROWS) < shape.rows:
+        hurried["max_rows"] = max(rows, MIN_SAMPLE_ROWS)
+    return hurried

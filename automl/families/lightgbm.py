@@ -1,0 +1,140 @@
+"""Gradient-boosted trees from LightGBM."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from automl.data.features import Features
+from automl.families import boosting
+from automl.families.base import Family, Params, Predictor, Stage
+from automl.families.fold import Fold
+from automl.families.links import both_classes
+from automl.parts import Part
+
+if TYPE_CHECKING:
+    import lightgbm
+
+QUIET_AND_REPEATABLE = {"verbose": -1, "metric": "None", "deterministic": True}
+_OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
+_ROWS_WORTH_THREADS = 256
+
+
+@dataclass
+class Booster(Part):
+    """A model in LightGBM's own text format."""
+
+    text: bytes
+
+    @cached_property
+    def native(self) -> "lightgbm.Booster":
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.text.decode())
+
+    def raw(self, x: np.ndarray) -> np.ndarray:
+        """LightGBM's own prediction."""
+        threads = 1 if len(x) < _ROWS_WORTH_THREADS else 0
+        return np.asarray(self.native.predict(x, num_threads=threads, verbose=-1))
+
+
+def boost(
+    native_params: dict[str, Any], dataset: "lightgbm.Dataset", valid: np.ndarray | None = None
+) -> Iterator[tuple["lightgbm.Booster", np.ndarray, Callable[[], Booster]]]:
+    """Train in stages. Yields the live booster, its predictions for `valid`, and its freezer."""
+    import lightgbm
+
+    # Left to choose between row-wise and column-wise histograms, LightGBM times both.
+    layout = {} if "force_col_wise" in native_params else {"force_row_wise": True}
+    native_params = QUIET_AND_REPEATABLE | layout | native_params
+    dataset.params = (dataset.params or {}) | native_params
+    booster = lightgbm.Booster(native_params, dataset)
+    if valid is not None and len(valid):
+        booster.add_valid(
+            dataset.create_valid(valid, np.zeros(len(valid)), params=native_params), ""
+        )
+    predictions = np.empty(0)
+
+    def keep_predictions(scores: np.ndarray, _: object) -> list[Any]:
+        nonlocal predictions
+        predictions = scores.copy()
+        return []
+
+    def freeze(rounds: int) -> Booster:
+        return Booster(booster.model_to_string(num_iteration=rounds).encode())
+
+    cells = dataset.num_data() * dataset.num_feature() * booster.num_model_per_iteration()
+    for rounds in boosting.stage_rounds(cells, native_params.get("learning_rate", 0.1)):
+        no_split = [booster.update() for _ in range(rounds)]
+        booster.eval_valid(keep_predictions)
+        yield booster, predictions, partial(freeze, booster.current_iteration())
+        if all(no_split):
+            return
+
+
+@dataclass
+class LightGBM(Predictor):
+    """Predicts `offset + scale * booster` for a number, and probabilities for classes."""
+
+    booster: Booster
+    classes: int
+    offset: float
+    scale: float
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        return _outputs(self.booster.raw(inputs.values), self.classes, self.offset, self.scale)
+
+
+def _outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np.ndarray:
+    if classes == 2:
+        return both_classes(scores)
+    return scores.reshape(-1, classes) if classes else offset + scale * scores.reshape(-1, 1)
+
+
+def task_params(fold: Fold, objective: str = "squared") -> dict[str, Any]:
+    common = {"num_threads": fold.threads, "seed": fold.seed}
+    if fold.classes > 2:
+        return common | {"objective": "multiclass", "num_class": fold.classes}
+    return common | {"objective": "binary" if fold.classes else _OBJECTIVES[objective]}
+
+
+def fit(fold: Fold, params: Params) -> Iterator[Stage]:
+    import lightgbm
+
+    rows, columns = fold.x.values.shape
+    objective = params.get("objective", "squared")
+    native = task_params(fold, objective) | {
+        "learning_rate": params["learning_rate"],
+        "num_leaves": params["num_leaves"],
+        "min_data_in_leaf": max(1, min(params["min_data_in_leaf"], rows // 16)),
+        "feature_fraction_bynode" if columns < 40 else "feature_fraction": params[
+            "feature_fraction"
+        ],
+        "bagging_fraction": params["bagging_fraction"],
+        "bagging_freq": int(rows >= 20),
+        "extra_trees": params["extra_trees"],
+        "lambda_l2": params["lambda_l2"],
+        "max_bin": params["max_bin"],
+        "min_data_in_bin": 1 if rows < 2000 else 3,
+        "min_data_per_group": min(100, max(5, rows // 100)),
+        "max_cat_to_onehot": 8,
+        "bin_construct_sample_cnt": 50_000,
+    }
+    if fold.monotone is not None:
+        native["monotone_constraints"] = np.pad(fold.monotone, (0, columns))[:columns].tolist()
+    y, offset, scale = boosting.standard_target(fold, objective)
+    categories = np.flatnonzero(fold.x.levels > 2).tolist() if params["category_splits"] else []
+    dataset = lightgbm.Dataset(
+        fold.x.values, y, weight=fold.weights, categorical_feature=categories
+    )
+
+    def freeze(booster: Callable[[], Booster]) -> Predictor:
+        return LightGBM(booster(), fold.classes, offset, scale)
+
+    for _, scores, booster in boost(native, dataset, fold.valid.values):
+        yield Stage(_outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
+
+
+FAMILY = Family(fit, boosting.seconds, hurry=boosting.hurry, stoppable=True, monotone=True)

@@ -1,0 +1,151 @@
+"""A multilayer perceptron in NumPy, built to converge in few steps on one core."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from automl.families.base import Params
+from automl.families.links import softmax
+from automl.families.optimiser import RotatedAdam
+from automl.parts import Part
+
+Loss = Literal["squared", "absolute", "log"]
+MAX_EPOCHS = 400
+MAX_STAGE_OPERATIONS = 1.5e10
+WARM_UP_STEPS = 20
+# The running average gives the last 1 / AVERAGE_POWER of the steps most of its weight. It acts
+# like a decaying learning rate without knowing when training will be stopped.
+AVERAGE_POWER = 6
+
+
+@dataclass
+class Network(Part):
+    """Dense layers with SiLU between them. Each matrix has the bias as its last row."""
+
+    layers: list[np.ndarray]
+    _cast: dict[np.dtype, list[np.ndarray]] = field(default_factory=dict, init=False, repr=False)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        """Raw outputs, in the precision of `x`."""
+        if x.dtype not in self._cast:
+            self._cast[x.dtype] = [layer.astype(x.dtype, copy=False) for layer in self.layers]
+        *hidden, last = self._cast[x.dtype]
+        for layer in hidden:
+            x = x @ layer[:-1]
+            x += layer[-1]
+            x *= _sigmoid(x)
+        return x @ last[:-1] + last[-1]
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    # tanh is vectorised in NumPy and cannot overflow.
+    gate = np.tanh(0.5 * x)
+    gate += 1
+    gate *= 0.5
+    return gate
+
+
+def batch_size(rows: int) -> int:
+    return int(np.clip(rows // 12, 32, 256 if rows < 50_000 else 512))
+
+
+def train_network(
+    x: np.ndarray,
+    y: np.ndarray,
+    *,
+    loss: Loss,
+    weights: np.ndarray | None,
+    params: Params,
+    seed: int,
+) -> Iterator[Network]:
+    """Yield the running average of the weights after each stage of training."""
+    random = np.random.default_rng(seed)
+    sizes = [x.shape[1], *[params["width"]] * params["depth"], y.shape[1]]
+    layers = [_initial_layer(random, inputs, outputs) for inputs, outputs in pairwise(sizes)]
+    layers[-1] *= 0.1
+    optimisers = [RotatedAdam(layer) for layer in layers]
+    average = [layer.copy() for layer in layers]
+    if weights is not None:
+        weights = (weights / weights.mean()).astype(np.float32).reshape(len(x), -1)
+
+    batch = min(batch_size(len(x)), len(x))
+    operations = 10 * batch * sum(layer.size for layer in layers)
+    longest_stage = max(4, int(MAX_STAGE_OPERATIONS / operations))
+    step, stage_end = 0, min(WARM_UP_STEPS, longest_stage)
+    for _ in range(MAX_EPOCHS):
+        order = random.permutation(len(x))
+        for start in range(0, len(x) - batch + 1, batch):
+            rows = order[start : start + batch]
+            step += 1
+            row_weights = None if weights is None else weights[rows]
+            gradients = _gradients(
+                layers, x[rows], y[rows], row_weights, loss, params["dropout"], random
+            )
+            rate = params["learning_rate"] * min(1, step / WARM_UP_STEPS)
+            for optimiser, gradient in zip(optimisers, gradients, strict=True):
+                optimiser.step(gradient, rate, params["weight_decay"])
+            if step % 2 == 0:
+                share = AVERAGE_POWER / (step / 2 + AVERAGE_POWER - 1)
+                for mean, layer in zip(average, layers, strict=True):
+                    mean += share * (layer - mean)
+            if step == stage_end:
+                yield Network([mean.copy() for mean in average])
+                stage_end += min(max(WARM_UP_STEPS, step // 6), longest_stage)
+
+
+def _initial_layer(random: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:
+    layer = random.standard_normal((inputs + 1, outputs), dtype=np.float32)
+    return layer / np.float32(np.sqrt(inputs + 1))
+
+
+def _gradients(
+    layers: list[np.ndarray],
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    loss: Loss,
+    dropout: float,
+    random: np.random.Generator,
+) -> list[np.ndarray]:
+    inputs, slopes = [x], []
+    for layer in layers[:-1]:
+        active = inputs[-1] @ layer[:-1]
+        active += layer[-1]
+        gate = _sigmoid(active)
+        active *= gate
+        slope = 1 - gate
+        slope *= active
+        slope += gate
+        if dropout:
+            noise = random.bit_generator.random_raw(active.size // 8 + 1).view(np.uint8)
+            cut = round(256 * dropout)
+            kept = (noise[: active.size].reshape(active.shape) >= cut).astype(np.float32)
+            kept *= 256 / (256 - cut)
+            active *= kept
+            slope *= kept
+        inputs.append(active)
+        slopes.append(slope)
+
+    outputs = inputs[-1] @ layers[-1][:-1] + layers[-1][-1]
+    error = (softmax(outputs) if loss == "log" else outputs) - y
+    if loss == "absolute":
+        error = np.sign(error)
+    if weights is not None:
+        error *= weights
+    error /= len(x)
+    # Denormal numbers, from saturated outputs, would slow every later product a hundredfold.
+    error[np.abs(error) < 1e-12] = 0
+
+    gradients = []
+    for layer, below in zip(reversed(layers), reversed(inputs), strict=True):
+        gradient = np.empty_like(layer)
+        np.matmul(below.T, error, out=gradient[:-1])
+        error.sum(axis=0, out=gradient[-1])
+        gradients.append(gradient)
+        if slopes:
+            error = error @ layer[:-1].T
+            error *= slopes.pop()
+    return gradients[::-1]

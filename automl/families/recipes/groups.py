@@ -1,0 +1,140 @@
+"""Target and count encoding of categories, alone and in combinations."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from automl.data.features import Features
+from automl.families.fold import Fold
+from automl.families.recipes.steps import Step, encoded_targets, with_columns
+
+INNER_FOLDS = 5
+SMOOTHING_ROWS = 10
+MAX_SPAN = 20_000  # of a whole-number column; the keys of three such columns stay exact in float64
+MAX_COMBINED_COLUMNS = 14
+_SEARCH_ROWS = 60_000
+
+Group = tuple[int, ...]
+
+
+@dataclass
+class GroupMeans(Step):
+    """Adds, for each group of columns, the smoothed mean targets and log count of the row's key.
+
+    Values of `columns`, less `lows`, are floored and clipped to 0..`spans`; missing is `spans + 1`.
+    `codes @ radices + offsets` gives one key for each group. `table` has a row for each of the
+    sorted `keys`, and a last row for unseen keys.
+    """
+
+    columns: np.ndarray
+    lows: np.ndarray
+    spans: np.ndarray
+    radices: np.ndarray
+    offsets: np.ndarray
+    keys: np.ndarray
+    table: np.ndarray
+
+    def apply(self, x: Features) -> Features:
+        keys = self.keys_of(x.values)
+        found = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
+        found[self.keys[found] != keys] = -1
+        return with_columns(
+            x, self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
+        )
+
+    def keys_of(self, values: np.ndarray) -> np.ndarray:
+        codes = np.floor(values[:, self.columns] - self.lows).clip(0, self.spans)
+        return np.where(np.isnan(codes), self.spans + 1, codes) @ self.radices + self.offsets
+
+
+def discrete_columns(x: Features) -> np.ndarray:
+    """Categories, and whole numbers that repeat."""
+    sample = x.values[:: len(x) // 5000 + 1]
+    ordered = np.sort(sample, axis=0)
+    distinct = (np.diff(ordered, axis=0) > 0).sum(axis=0) + 1
+    whole = ~(np.abs(sample - np.round(sample)) > 0).any(axis=0)
+    span = np.fmax.reduce(sample, axis=0) - ordered[0]
+    repeats = whole & (distinct > 1) & (distinct <= len(sample) / 3) & (span < MAX_SPAN)
+    return np.flatnonzero((x.levels > 0) | repeats)
+
+
+def find_groups(fold: Fold, columns: np.ndarray) -> list[Group]:
+    """Pairs and triples of columns, by how much they explain beyond their single effects."""
+    rows = slice(None, None, len(fold.x) // _SEARCH_ROWS + 1)
+    residual = encoded_targets(fold, most=1)[rows, 0]
+    residual = residual - residual.mean()
+    codes = {
+        int(column): pd.factorize(fold.x.values[rows, column], use_na_sentinel=False)[0]
+        for column in columns[:MAX_COMBINED_COLUMNS]
+    }
+    for code in codes.values():
+        residual -= (np.bincount(code, residual) / (np.bincount(code) + 3 * SMOOTHING_ROWS))[code]
+
+    def gain(group: Group) -> float:
+        key = np.zeros(len(residual), int)
+        for column in group:
+            key = key * (codes[column].max() + 1) + codes[column]
+        if key.max() > 4 * len(key):
+            key = pd.factorize(key)[0]
+        others = np.bincount(key, residual)[key] - residual
+        others /= np.bincount(key)[key] + SMOOTHING_ROWS
+        return max(0, others @ residual) ** 2 / (others @ others + 1e-12)
+
+    gains: dict[Group, float] = {pair: gain(pair) for pair in combinations(sorted(codes), 2)}
+    for pair in sorted(gains, key=gains.__getitem__, reverse=True)[:4]:
+        for column in codes.keys() - set(pair):
+            triple = tuple(sorted([*pair, column]))
+            if triple not in gains and (found := gain(triple)) > gains[pair]:
+                gains[triple] = found
+    return sorted(gains, key=gains.__getitem__, reverse=True)
+
+
+def fit_group_means(fold: Fold, groups: list[Group]) -> tuple[GroupMeans, np.ndarray]:
+    """The step, and the training rows' own columns, each from rows outside its inner fold."""
+    step = _key_layout(fold.x, groups)
+    targets = encoded_targets(fold, most=4)
+    targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
+    parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
+    all_keys, tables, own = [], [], []
+    for row_keys in step.keys_of(fold.x.values).T:
+        found, keys = pd.factorize(row_keys, sort=True)
+        cells = found * INNER_FOLDS + parts
+        by_part = np.column_stack(
+            [np.bincount(cells, column, len(keys) * INNER_FOLDS) for column in targets.T]
+        ).reshape(len(keys), INNER_FOLDS, -1)
+        sums = by_part.sum(axis=1)
+        outside = _encode((sums[:, None] - by_part).reshape(len(keys) * INNER_FOLDS, -1))
+        # A key that was seen once tells little, and such keys would fill the model file.
+        repeated = sums[:, -1] > min(1, sums[:, -1].max() - 1)
+        all_keys.append(keys[repeated])
+        tables.append(_encode(sums[repeated] * (1 - 1 / INNER_FOLDS)))
+        own.append(outside[cells])
+    step.keys = np.concatenate(all_keys)
+    step.table = np.concatenate([*tables, _encode(np.zeros((1, targets.shape[1])))])
+    return step, np.concatenate(own, axis=1)
+
+
+def _encode(sums: np.ndarray) -> np.ndarray:
+    counts = sums[:, -1:]
+    means = sums[:, :-1] / (counts + SMOOTHING_ROWS)
+    # Coarse counts: an exact one would tell the learner which inner fold a row is in.
+    sizes = np.round(np.log2(np.maximum(counts, 1)))
+    return np.concatenate([means, sizes], axis=1, dtype=np.float32)
+
+
+def _key_layout(x: Features, groups: list[Group]) -> GroupMeans:
+    columns = np.unique(np.concatenate(groups))
+    values = x.values[:, columns]
+    # One code is left free on each side, for values beyond those seen.
+    lows = np.nan_to_num(np.fmin.reduce(values, axis=0)).astype(float) - 1
+    spans = np.minimum(np.nan_to_num(np.fmax.reduce(values, axis=0)) - lows + 1, MAX_SPAN + 2)
+    radices = np.zeros((len(columns), len(groups)))
+    sizes = np.ones(len(groups))
+    for index, group in enumerate(groups):
+        for position in columns.searchsorted(group):
+            radices[position, index] = sizes[index]
+            sizes[index] *= np.ceil(spans[position]) + 2
+    offsets = np.cumsum(sizes) - sizes
+    return GroupMeans(columns, lows, np.ceil(spans), radices, offsets, np.empty(0), np.empty(0))

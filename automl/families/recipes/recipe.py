@@ -1,0 +1,121 @@
+"""Wraps a family's fit in the steps that a trial's parameters ask for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from automl.data.features import Features
+from automl.families.base import Family, Params, Predictor, Stage
+from automl.families.fold import Fold
+from automl.families.recipes import groups, steps
+from automl.families.recipes.steps import Step
+
+# Categories with more levels than this get target encoding, when a trial asks for it.
+FEW_LEVELS = 4
+MAX_ENCODED_CATEGORIES = 30
+
+Memo = dict[Any, Any]
+
+
+@dataclass
+class Prepared(Predictor):
+    """Steps, then a predictor.
+
+    With `log_range`, the predictor gives log(target + log_shift), which is clipped to that range.
+    """
+
+    steps: list[Step]
+    predictor: Predictor
+    log_range: tuple[float, float] | None = None
+    log_shift: float = 0.0
+
+    @property
+    def keeps_training_rows(self) -> bool:
+        return self.predictor.keeps_training_rows
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        for step in self.steps:
+            inputs = step.apply(inputs)
+        return _undo_log(self.predictor.predict(inputs), self.log_range, self.log_shift)
+
+
+def _undo_log(outputs: np.ndarray, limits: tuple[float, float] | None, shift: float) -> np.ndarray:
+    return outputs if limits is None else np.exp(outputs.clip(*limits)) - shift
+
+
+def encodable_categories(x: Features) -> np.ndarray:
+    return np.flatnonzero(x.levels > FEW_LEVELS)
+
+
+def crossable_columns(x: Features) -> np.ndarray:
+    """Numbers that take more than two values."""
+    ordered = np.sort(x.values[:: len(x) // 2000 + 1], axis=0)
+    return np.flatnonzero((x.levels == 0) & ((np.diff(ordered, axis=0) > 0).sum(axis=0) > 1))
+
+
+def fit_with_recipe(family: Family, fold: Fold, params: Params, memo: Memo) -> Iterator[Stage]:
+    """`memo` keeps, between trials on the same training rows, what does not depend on `params`."""
+    fold, chain = _add_features(family, fold, params, memo)
+    log_range, log_shift = None, 0.0
+    if params.get("balance_classes"):
+        weights = np.ones(len(fold.y)) if fold.weights is None else fold.weights
+        weights = weights / (fold.mean_target()[fold.y] + 1e-12)
+        fold = replace(fold, weights=weights / weights.mean())
+    if params.get("log_target"):
+        log_shift = 0.0 if fold.y.min() > 0 else 0.05 * float(fold.y.mean()) or 1.0
+        fold = replace(fold, y=np.log(fold.y + log_shift))
+        log_range = float(fold.y.min() - (0 if log_shift else 1)), float(fold.y.max() + 1)
+
+    def freeze(stage: Callable[[], Predictor]) -> Predictor:
+        return Prepared(chain, stage(), log_range, log_shift) if chain or log_range else stage()
+
+    for stage in family.fit(fold, params):
+        predictions = _undo_log(stage.predictions, log_range, log_shift)
+        yield Stage(predictions, partial(freeze, stage.freeze))
+
+
+def _add_features(
+    family: Family, fold: Fold, params: Params, memo: Memo
+) -> tuple[Fold, list[Step]]:
+    plain, chain = fold, []
+    width = len(plain.x.levels)
+
+    def remembered(key: str, compute: Callable[[Fold], Any]) -> Any:
+        if key not in memo:
+            memo[key] = compute(plain)
+        return memo[key]
+
+    def best(columns: np.ndarray, count: int) -> np.ndarray:
+        if len(columns) <= count:
+            return columns
+        ranking = remembered("ranking", steps.rank_columns)
+        return ranking[np.isin(ranking, columns)][:count]
+
+    def add(step: Step, own_columns: np.ndarray | None = None) -> None:
+        nonlocal fold
+        x = step.apply(fold.x) if own_columns is None else steps.with_columns(fold.x, own_columns)
+        fold = replace(fold, x=x, valid=step.apply(fold.valid))
+        chain.append(step)
+
+    if fold.x.text is not None and not family.reads_text:
+        add(*remembered("text", steps.fit_text_score))
+    encoded: list[groups.Group] = []
+    if params.get("target_encoding"):
+        encoded += [(int(j),) for j in best(encodable_categories(plain.x), MAX_ENCODED_CATEGORIES)]
+    if params.get("category_pairs"):
+        columns = best(groups.discrete_columns(plain.x), groups.MAX_COMBINED_COLUMNS)
+        found = remembered("groups", partial(groups.find_groups, columns=columns))
+        encoded += found[: params["category_pairs"]]
+    if encoded:
+        add(*groups.fit_group_means(plain, encoded))
+    if params.get("crosses"):
+        columns = best(crossable_columns(plain.x), steps.MAX_CROSSED_COLUMNS)
+        if len(columns) > 1:
+            add(steps.draw_crosses(columns, params["crosses"], fold.seed))
+    if 0 < params.get("top_columns", 0) < width:
+        kept = np.sort(best(np.arange(width), params["top_columns"]))
+        add(steps.Selection(np.concatenate([kept, np.arange(width, len(fold.x.levels))])))
+    return fold, chain

@@ -1,0 +1,121 @@
+"""A support vector machine with a Gaussian kernel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from automl.data.features import Features
+from automl.families.base import Family, Params, Predictor, Shape, Stage
+from automl.families.design import Design, in_blocks, squared_distances
+from automl.families.fold import Fold
+from automl.families.links import softmax
+
+_MAX_ITERATIONS_PER_ROW = 10
+
+
+@dataclass
+class SupportVectors(Predictor):
+    """Scores are `exp(-gamma * distances²) @ weights + bias`; classes take their softmax."""
+
+    design: Design
+    vectors: np.ndarray
+    gamma: float
+    weights: np.ndarray
+    bias: np.ndarray
+
+    @property
+    def keeps_training_rows(self) -> bool:
+        return True
+
+    @cached_property
+    def _precise_vectors(self) -> np.ndarray:
+        return self.vectors.astype(np.float64)
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        def score(values: np.ndarray) -> np.ndarray:
+            kernel = _kernel(self.design.apply(values), self._precise_vectors, self.gamma)
+            return kernel @ self.weights + self.bias
+
+        scores = in_blocks(score, inputs.values, 8 * len(self.vectors))
+        return softmax(scores) if len(self.bias) > 1 else scores
+
+
+def _kernel(rows: np.ndarray, vectors: np.ndarray, gamma: float) -> np.ndarray:
+    distances = squared_distances(rows, vectors)
+    distances *= -gamma
+    return np.exp(distances, out=distances)
+
+
+def _solve(
+    machine: Any, kernel: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, float]:
+    """Each row's weight in the decision function, and its bias."""
+    import sklearn
+
+    row_weights = np.zeros(len(y))
+    if y.min() == y.max():
+        return row_weights, float(y[0])
+    machine.set_params(kernel="precomputed", max_iter=_MAX_ITERATIONS_PER_ROW * len(y) + 1000)
+    with sklearn.config_context(assume_finite=True):
+        machine.fit(kernel, y, sample_weight=None if weights is None else weights + 1e-9)
+    row_weights[machine.support_] = machine.dual_coef_[0]
+    return row_weights, float(machine.intercept_[0])
+
+
+def _one_against_rest(
+    kernel: np.ndarray, fold: Fold, rows: slice, cost: float
+) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.svm import SVC
+
+    kernel = np.ascontiguousarray(kernel[rows, rows])
+    weights = None if fold.weights is None else fold.weights[rows]
+    solved = [
+        _solve(SVC(C=cost, tol=0.01), kernel, np.where(fold.y[rows] == label, 1, -1), weights)
+        for label in range(fold.classes == 2, fold.classes)
+    ]
+    if fold.classes == 2:
+        solved.insert(0, (-solved[0][0], -solved[0][1]))
+    return np.column_stack([row for row, _ in solved]), np.array([bias for _, bias in solved])
+
+
+def _classify(kernel: np.ndarray, fold: Fold, cost: float) -> tuple[np.ndarray, np.ndarray]:
+    """Margins are scaled into probabilities by how a machine on half the rows fares on the rest."""
+    half, rest = slice(0, None, 2), slice(1, None, 2)
+    weights, bias = _one_against_rest(kernel, fold, half, cost)
+    margins = kernel[rest, half] @ weights + bias
+    scales = np.geomspace(0.1, 10, 30)
+    truth = np.arange(len(margins)), fold.y[rest]
+    scale = max(scales, key=lambda scale: np.log(softmax(scale * margins)[truth] + 1e-4).sum())
+    weights, bias = _one_against_rest(kernel, fold, slice(None), cost)
+    return scale * weights, scale * bias
+
+
+def fit(fold: Fold, params: Params) -> Iterator[Stage]:
+    from sklearn.svm import SVR
+
+    design = Design.fit(fold.x)
+    x = design.apply(fold.x.values, np.float32).astype(np.float64)
+    gamma = params["gamma"] / (float(x.var(axis=0).sum()) or 1.0)
+    kernel = _kernel(x, x, gamma)
+    if fold.classes:
+        weights, bias = _classify(kernel, fold, params["cost"])
+    else:
+        offset, scale = fold.target_scale()
+        machine = SVR(C=params["cost"], tol=0.01)
+        row_weights, centre = _solve(machine, kernel, (fold.y - offset) / scale, fold.weights)
+        weights, bias = scale * row_weights[:, None], np.array([offset + scale * centre])
+    del kernel
+    used = weights.any(axis=1)
+    yield fold.stage(SupportVectors(design, x[used].astype(np.float32), gamma, weights[used], bias))
+
+
+def seconds(shape: Shape, params: Params) -> float:
+    rows = min(shape.rows, params["max_rows"])
+    solving = rows**2 * (1e-8 + 4e-9 * shape.outputs**0.7 * params["cost"] ** 0.4)
+    return 0.01 + solving + (rows + shape.rows / 4) * rows * (3e-9 + shape.columns * 1e-10)
+
+
+FAMILY = Family(fit, seconds)
