@@ -1,0 +1,1 @@
+"""Forecasting families: one module each, beside the parts that they share."""

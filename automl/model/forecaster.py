@@ -1,0 +1,147 @@
+"""A saved forecaster: the vote, the history that it forecasts from, and its intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.read import read_table
+from automl.metrics.forecasting import DECILES, METRICS, quantile_loss
+from automl.model.base import Card, Model
+from automl.model.intervals import Intervals
+from automl.model.vote import Vote
+from automl.series.grid import build_panel, history_ends
+from automl.series.layout import Layout
+from automl.series.observations import Observations
+from automl.series.panel import Origins
+from automl.series.tables import future_rows, identify, require_future
+from automl.settings.forecasting import ForecastPredictOptions
+from automl.tasks.backtests import against_actuals
+from automl.tasks.forecasting import Forecasting
+
+
+@dataclass
+class Forecaster(Model):
+    """`rows` may hold newer history, and future rows with the columns known in advance."""
+
+    layout: Layout
+    history: Observations
+    intervals: Intervals
+    level: float
+
+    @classmethod
+    def build(cls, card: Card, vote: Vote, task: Forecasting, predictions: np.ndarray) -> Self:
+        scored = task.backtests.scored
+        errors = np.full(scored.mask.shape, np.nan)
+        errors[scored.mask] = task.truth.values - predictions[:, 0]
+        intervals = Intervals.calibrate(scored.origins, errors)
+        return cls(card, vote, task.layout, task.observations, intervals, task.level)
+
+    def predict(self, rows: Any = None, **options: Any) -> pd.DataFrame:
+        """The id columns, the time column, `prediction`, `lower` and `upper`."""
+        chosen = ForecastPredictOptions.of(options)
+        observations = self._updated(rows, chosen)
+        ends = history_ends(observations, self.layout)
+        series, steps, times = future_rows(self.layout, observations, ends)
+        require_future(self.layout, observations, ends, series, steps)
+        origins = build_panel(observations, self.layout, ends).latest()
+        forecasts = self._forecast(origins)
+        lower, upper = self.intervals.around(origins, forecasts, chosen.level or self.level)
+        cells = series, steps - ends[series]
+        return identify(self.layout, observations, series, steps, times).assign(
+            prediction=forecasts[cells], lower=lower[cells], upper=upper[cells]
+        )
+
+    def predict_table(self, rows: Any = None, **options: Any) -> pd.DataFrame:
+        return self.predict(rows, **options)
+
+    def future(self, rows: Any = None, **options: Any) -> pd.DataFrame:
+        """The rows of the next forecast, with an empty column for each that is known in advance."""
+        observations = self._updated(rows, ForecastPredictOptions.of(options), complete=False)
+        ends = history_ends(observations, self.layout)
+        table = identify(self.layout, observations, *future_rows(self.layout, observations, ends))
+        return table.reindex(columns=[*table.columns, *self.layout.columns("known")])
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        """Every metric, and the share of actual values that the intervals cover."""
+        chosen = ForecastPredictOptions.of(options)
+        history = self._updated(None, chosen)
+        scored = against_actuals(self.layout, history, read_table(rows, chosen), chosen)
+        origins, mask, truth = scored.origins, scored.mask, scored.truth()
+        forecasts = self._forecast(origins)
+        scores = {name: m.function(truth, forecasts[mask][:, None]) for name, m in METRICS.items()}
+        bounds = [self.intervals.around(origins, forecasts, 100 - 200 * q) for q in DECILES[:4]]
+        deciles = [*(low for low, _ in bounds), forecasts, *(high for _, high in bounds[::-1])]
+        scores["quantile_loss"] = quantile_loss(truth, np.column_stack([d[mask] for d in deciles]))
+        lower, upper = self.intervals.around(origins, forecasts, chosen.level or self.level)
+        covered = (lower[mask] <= truth.values) & (truth.values <= upper[mask])
+        return scores | {"coverage": float(covered.mean())}
+
+    def probe(self) -> np.ndarray:
+        first = self.history.of_series(np.arange(len(self.history.keys)) < 3)
+        panel = build_panel(first, self.layout, first.extent()[1] + 1)
+        return self.vote.predict(panel.latest())
+
+    def warnings(self, rows: Any = None, **options: Any) -> list[str]:
+        chosen = ForecastPredictOptions.of(options)
+        notes = []
+        for source in (chosen.history, rows):
+            if source is None:
+                continue
+            given = self._read(source, chosen, [])
+            numbers, (first, last) = self.history.numbers_of(given), given.extent()
+            if len(strangers := np.flatnonzero((numbers < 0) & (first > last))):
+                notes.append(f"No history, so no forecast, for: {given.names(strangers)}.")
+            if source is rows and self._only_covariates(given, chosen):
+                if (first <= last).any():
+                    notes.append(
+                        f"The values of {self.layout.target!r} in the future rows were ignored. "
+                        "To forecast from them, pass them as --history."
+                    )
+            elif (first <= last).any():
+                absent = np.setdiff1d(np.arange(len(self.history.keys)), numbers[first <= last])
+                if len(absent):
+                    fate = "count as zero" if self.layout.gaps == "zero" else "stay as they were"
+                    names = self.history.names(absent)
+                    notes.append(f"These series have no newer history, and {fate}: {names}.")
+        return notes
+
+    def _forecast(self, origins: Origins) -> np.ndarray:
+        return self.vote.predict(origins).reshape(len(origins), -1)
+
+    def _read(
+        self, source: Any, options: ForecastPredictOptions, needed: list[str]
+    ) -> Observations:
+        return self.layout.read(read_table(source, options), options, needed)
+
+    def _updated(
+        self, rows: Any, options: ForecastPredictOptions, complete: bool = True
+    ) -> Observations:
+        observations, known = self.history, self.layout.columns("known")
+        if options.history is not None:
+            needed = [self.layout.target, *known, *self.layout.columns("past")]
+            observations = observations.continued_by(self._read(options.history, options, needed))
+        if rows is not None:
+            given = self._read(rows, options, known)
+            if complete and self._only_covariates(given, options):
+                given = given.without_values()
+            observations = observations.continued_by(given)
+        return observations.with_values()
+
+    def _only_covariates(self, given: Observations, options: ForecastPredictOptions) -> bool:
+        """Whether rows that may have a target are just the steps to forecast, as in a test file."""
+        if options.history is not None:
+            return True
+        ahead = given.steps - self._ends[self.history.numbers_of(given)[given.series]]
+        inside = (ahead >= 0) & (ahead < self.layout.steps_ahead)
+        return bool(self.layout.columns("known") and inside.all() and not self._reaches_on(given))
+
+    def _reaches_on(self, given: Observations) -> bool:
+        """Whether future rows for a forecast from the end of `given` are already stored."""
+        return bool(self.history.steps.max() >= given.steps.max() + self.layout.horizon)
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return history_ends(self.history, self.layout)

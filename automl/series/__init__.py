@@ -1,0 +1,1 @@
+"""Turns a table into series on a regular grid of time, with their covariates."""

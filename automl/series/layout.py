@@ -1,0 +1,192 @@
+"""How a table is read as series: learned once, then applied to every later table."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from automl.data.schema import Schema
+from automl.errors import DataError, listing
+from automl.parts import Part
+from automl.series.clock import Clock, clock_went_back
+from automl.series.covariates import Covariate, Role, encode
+from automl.series.frequency import HOUR, Frequency
+from automl.series.observations import Observations, by_series
+from automl.settings.reading import ReadOptions
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table's parsed rows that have a time, sorted by series and then by time."""
+
+    table: pd.DataFrame
+    keys: list[list[str]]
+    labels: list[list[Any]]
+    series: np.ndarray
+    times: np.ndarray  # on the local clock
+    offsets: np.ndarray  # from UTC
+
+    @classmethod
+    def of(
+        cls, given: pd.DataFrame, parsed: pd.DataFrame, id_columns: list[str], clock: Clock
+    ) -> "Rows":
+        timed = np.flatnonzero(parsed[clock.column].notna())
+        if not len(timed):
+            raise DataError(f"No row has a time in {clock.column!r}.")
+        times, offsets = clock.read(parsed[clock.column].iloc[timed])
+        series = np.zeros(len(timed), np.int64)
+        for name in id_columns:
+            codes, names = pd.factorize(parsed[name].iloc[timed], use_na_sentinel=False)
+            # Padding puts store 2 before store 10.
+            padded = [n.zfill(30) + n if n.isdigit() else n for n in map(_key, names)]
+            ranks = np.argsort(np.argsort(np.array(padded, dtype=object)))
+            series = pd.factorize(series * len(names) + ranks[codes], sort=True)[0]
+        order = np.lexsort((offsets, times, series))
+        rows, series = timed[order], series[order].astype(np.int32)
+        firsts = rows[np.flatnonzero(np.diff(series, prepend=-1))]
+        keys, labels = (
+            t[id_columns].iloc[firsts].to_numpy(object).tolist() for t in (parsed, given)
+        )
+        return cls(
+            parsed.iloc[rows].reset_index(drop=True),
+            [[_key(cell) for cell in key] for key in keys],
+            [[_label(cell) for cell in label] for label in labels],
+            series,
+            times[order],
+            offsets[order],
+        )
+
+
+def _key(cell: Any) -> str:
+    return "" if pd.isna(cell) else str(cell)
+
+
+def _label(cell: Any) -> Any:
+    cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
+    return None if pd.isna(cell) else cell if isinstance(cell, str | int | float) else str(cell)
+
+
+@dataclass(frozen=True)
+class Layout(Part):
+    schema: Schema
+    target: str
+    id_columns: list[str]
+    covariates: list[Covariate]
+    clock: Clock
+    frequency: Frequency
+    seasons: tuple[int, ...]
+    horizon: int
+    gaps: Literal["zero", "missing"]
+    aggregate: str | None
+    holidays: str | None
+
+    @property
+    def steps_ahead(self) -> int:
+        """The horizon, and the steps that the clock may skip in it."""
+        skips = self.clock.zone is not None and self.frequency.within_day
+        return self.horizon + (HOUR // self.frequency.size if skips else 0)
+
+    def columns(self, role: Role) -> list[str]:
+        return [covariate.name for covariate in self.covariates if covariate.role == role]
+
+    def show(self, time: Any) -> str:
+        if self.frequency.unit == "number":
+            return str(time)
+        return str(pd.Timestamp(time)).removesuffix(
+            "" if self.frequency.within_day else " 00:00:00"
+        )
+
+    def read(self, table: pd.DataFrame, options: ReadOptions, needed: list[str]) -> Observations:
+        """A later table, which may lack any column but the time, the ids and `needed`."""
+        wanted = {*self.id_columns, self.clock.column, *needed, *table.columns}
+        parsed = self.schema.select(n for n in self.schema.names if n in wanted).parse(
+            table, options
+        )
+        return self.observe(Rows.of(table, parsed, self.id_columns, self.clock))
+
+    def observe(self, rows: Rows) -> Observations:
+        series, steps = rows.series, self.frequency.steps(rows.times)
+        values = np.full(len(steps), np.nan)
+        if self.target in rows.table:
+            values = rows.table[self.target].to_numpy(float, na_value=np.nan)
+            values = np.where(np.isfinite(values), values, np.nan)
+        values[np.isin(steps, self.partial_steps(rows))] = np.nan
+        known, past = (encode(self.covariates, role, rows.table) for role in ("known", "past"))
+        repeats = np.concatenate([[False], (np.diff(series) == 0) & (np.diff(steps) == 0)])
+        if repeats.any():
+            self._allow(repeats, rows)
+            groups = np.cumsum(~repeats)
+            values = self._combined(values, groups, rows.offsets)
+            known, past = (by_series(x, groups).mean().to_numpy(np.float32) for x in (known, past))
+        shifts = by_series((rows.times - self.frequency.times(steps)).astype(np.int64), series)
+        earliest, latest = shifts.min()[0].to_numpy(), shifts.max()[0].to_numpy()
+        names = self.columns("static")
+        static = rows.table[[name for name in names if name in rows.table]].groupby(series).first()
+        return Observations(
+            rows.keys,
+            rows.labels,
+            np.where((earliest == latest) & self.frequency.nearest, latest, 0),
+            encode(self.covariates, "static", static),
+            series[~repeats],
+            steps[~repeats],
+            values,
+            known,
+            past,
+        )
+
+    def partial_steps(self, rows: Rows) -> np.ndarray:
+        """The first and last step, if they are summed and the rows cover less of them than ever."""
+        if self.aggregate != "sum" or self.frequency.nearest:
+            return np.empty(0, np.int64)
+        times = np.unique(rows.times)
+        steps, firsts = np.unique(self.frequency.steps(times), return_index=True)
+        if len(steps) < 5:
+            return steps[:0]
+        late = times[firsts] - self.frequency.times(steps)
+        early = self.frequency.times(steps + 1) - times[np.roll(firsts, -1) - 1]
+        return steps[[0, -1]][[late[0] > late[1:].max(), early[-1] > early[:-1].max()]]
+
+    def _combined(self, values: np.ndarray, groups: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        # Sorted, so that a sum does not depend on the order of the table's rows.
+        order = np.lexsort((values, groups))
+        grouped = pd.Series(values[order]).groupby(groups)
+        combined = grouped.agg(self.aggregate or "mean").where(grouped.count() > 0)
+        if self.aggregate == "sum" and self.frequency.within_day:
+            # The hour that the clock repeats would otherwise hold two hours' worth.
+            combined /= pd.Series(offsets).groupby(groups).nunique()
+        return combined.to_numpy()
+
+    def _allow(self, repeats: np.ndarray, rows: Rows) -> None:
+        """Refuse rows that share a step, unless told how to combine them or the clock went back."""
+        if self.aggregate:
+            return
+        at = np.flatnonzero(repeats)
+        if self.frequency.within_day:
+            at = at[~clock_went_back(rows.times, rows.offsets, at)]
+        if not len(at):
+            return
+        steps = self.frequency.steps(rows.times)
+        candidates = [
+            name
+            for name, column in rows.table.items()
+            if name not in (self.target, self.clock.column, *self.id_columns)
+            and 1 < column.nunique() <= len(column) / 3
+            and not (column.dtype.kind == "f" and (column % 1 > 0).any())
+        ]
+        candidates.sort(key=lambda name: rows.table[name].nunique())
+        ids, best = list(self.id_columns), len(at)
+        keys = pd.DataFrame({"series": rows.series, "step": steps})
+        for name in candidates[:20]:
+            wider = keys.assign(**{str(len(ids)): rows.table[name]})
+            if (left := int(wider.duplicated().sum())) < best:
+                ids, best, keys = [*ids, str(name)], left, wider
+        advice = "If they are different series, name the columns that say so with --id-columns"
+        if best <= len(at) / 10:
+            advice = f"If they are different series, pass --id-columns {','.join(ids)}"
+        key = rows.keys[rows.series[at[0]]]
+        raise DataError(
+            f"{len(at):,} rows repeat a time, such as {self.show(rows.times[at[0]])}"
+            f"{f' for {listing(key)}' if key else ''}.\n"
+            f"{advice}; to combine them, pass --aggregate sum or mean."
+        )

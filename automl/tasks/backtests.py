@@ -1,0 +1,146 @@
+"""Rolling-origin backtests: where history is cut, and what each cut is scored against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from automl.errors import DataError
+from automl.metrics.forecasting import ForecastTruth
+from automl.series.grid import build_panel, history_ends
+from automl.series.layout import Layout
+from automl.series.observations import Observations
+from automl.series.panel import Origins, Panel, spans
+from automl.settings.reading import ReadOptions
+
+# Windows are added until there are this many forecasts: ensemble weights from fewer are noise.
+WANTED_FORECASTS = 1200
+MOST_WINDOWS = 40
+MOST_FOLDS = 5
+BACKTEST_SHARE = 1 / 3  # of a typical series' history, at most
+
+
+def scales(origins: Origins) -> dict[str, np.ndarray]:
+    """What the metrics divide errors by, from each origin's history."""
+    values = origins.panel.values
+    return {
+        "absolute_scale": origins.naive_error(),
+        "squared_scale": origins.naive_error(2),
+        "squared_range": (origins.reduce(np.fmax, values) - origins.reduce(np.fmin, values)) ** 2,
+        "size": origins.reduce(np.add, np.nan_to_num(np.abs(values))) / origins.observed,
+    }
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Forecasts, and the steps of each that have an actual value to be compared with."""
+
+    origins: Origins
+    mask: np.ndarray  # (origins, horizon)
+
+    @classmethod
+    def of(cls, origins: Origins, steps: int) -> Self:
+        """The first `steps` of each forecast, without the forecasts that nothing scores."""
+        mask = ~np.isnan(origins.answers())
+        mask[:, steps:] = False
+        useful = mask.any(axis=1)
+        return cls(origins.take(useful), mask[useful])
+
+    def spread(self, by_origin: np.ndarray) -> np.ndarray:
+        """An entry for each scored point, from one for each origin."""
+        return np.repeat(by_origin, self.mask.sum(axis=1))
+
+    @property
+    def steps_ahead(self) -> np.ndarray:
+        return np.nonzero(self.mask)[1]
+
+    def truth(self) -> ForecastTruth:
+        by_point = {name: self.spread(scale) for name, scale in scales(self.origins).items()}
+        series = self.spread(self.origins.series)
+        return ForecastTruth(self.origins.answers()[self.mask], None, series=series, **by_point)
+
+
+@dataclass(frozen=True)
+class Backtests:
+    """Windows that follow each other up to the end of each series, earliest first."""
+
+    scored: Scored
+    window_steps: int
+    cutoffs: list[int]  # by window: the step before which its models must have learned
+    origin_bounds: np.ndarray  # where each window's origins start, then where the last end
+    fold_windows: list[int]  # each fold's first window, then the number of windows
+
+    @classmethod
+    def plan(cls, panel: Panel, horizon: int, count: int | None) -> Self:
+        latest = panel.latest()
+        # Series that end early are tested on their own last steps, but never on a step that
+        # comes before the cut-off: a global model has seen those in the other series.
+        end = int(np.quantile(latest.steps, 0.3, method="lower"))
+        length = int(np.median(panel.lengths[latest.steps >= end]))
+        if count and count >= length - 1:
+            raise DataError(
+                f"--folds {count} needs longer series: a typical one has {length:,} steps."
+            )
+        steps = max(min(horizon, int(length * 2 * BACKTEST_SHARE) // (count or 2)), 1)
+        wanted = min(-(-WANTED_FORECASTS // len(latest)), MOST_WINDOWS)
+        windows = count or max(min(wanted, int(length * BACKTEST_SHARE) // steps), 2)
+        found: dict[int, Scored] = {}
+        for back in range(windows * steps, 0, -steps):
+            origins = Origins(panel, latest.series, panel.lengths - back)
+            usable = (origins.lengths > 0) & (latest.steps >= end)
+            if len((window := Scored.of(origins.take(usable), steps)).origins):
+                found[end - back] = window
+        if len(found) < 2:
+            raise DataError(
+                f"There is too little history to test a forecast on: a typical series has "
+                f"{length:,} steps. Check --time-column and --id-columns, or add history."
+            )
+        origins = Origins(
+            panel,
+            np.concatenate([window.origins.series for window in found.values()]),
+            np.concatenate([window.origins.lengths for window in found.values()]),
+        )
+        mask = np.vstack([window.mask for window in found.values()])
+        bounds = np.cumsum([0, *(len(window.origins) for window in found.values())])
+        folds = len(found) if count else min(len(found), MOST_FOLDS)
+        fold_windows = [fold * len(found) // folds for fold in range(folds + 1)]
+        return cls(Scored(origins, mask), steps, list(found), bounds, fold_windows)
+
+    @cached_property
+    def _point_bounds(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.scored.mask.sum(axis=1))])[self.origin_bounds]
+
+    def points(self, windows: list[int]) -> list[slice]:
+        """The scored points between each pair of window numbers."""
+        return [slice(int(a), int(b)) for a, b in pairwise(self._point_bounds[windows])]
+
+    def between(self, first: int, stop: int) -> Scored:
+        rows = slice(self.origin_bounds[first], self.origin_bounds[stop])
+        return Scored(self.scored.origins.take(rows), self.scored.mask[rows])
+
+
+def against_actuals(
+    layout: Layout, history: Observations, table: pd.DataFrame, options: ReadOptions
+) -> Scored:
+    """Forecasts that cover the table's values after `history`, a horizon at a time."""
+    actuals = layout.read(table, options, [layout.target, *layout.columns("known")])
+    starts = history_ends(history, layout)
+    numbers = history.numbers_of(actuals)[actuals.series]
+    later = (numbers >= 0) & (actuals.steps >= starts[numbers])
+    if np.isnan(actuals.values[later]).all():
+        end = layout.show(layout.frequency.times(starts - 1).max())
+        raise DataError(
+            f"The table has no value of {layout.target!r} for the model's series after their "
+            f"history, which ends at {end}. Give the actual values that came next."
+        )
+    merged = history.merge(actuals.rows(later).with_values())
+    _, last = merged.extent()
+    stops = np.maximum(np.where(layout.gaps == "zero", last.max(), last) + 1, starts)
+    panel = build_panel(merged, layout, stops)
+    counts = -((starts - stops) // layout.horizon)
+    series = np.repeat(np.arange(len(counts)), counts)
+    steps = starts[series] + layout.horizon * spans(np.zeros_like(counts), counts)
+    return Scored.of(Origins(panel, series, steps - panel.first_steps[series]), layout.horizon)
