@@ -1,8 +1,9 @@
 """What each column is for, and how rows are split for validation."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from automl.settings.base import FROM_PAIRS, Names
 from automl.settings.reading import ReadOptions
@@ -21,6 +22,7 @@ class ColumnOptions(ReadOptions):
     types: Annotated[dict[str, ColumnType], FROM_PAIRS] = Field(
         {}, description="column types to force, such as zip=category,notes=text"
     )
+    missing: Names = Field([], description="numbers that mean missing, such as --missing=-200,999")
     drop: Names = Field([], description="columns to leave out")
     keep: Names = Field([], description="columns to use although a guardrail would drop them")
     folds: int | None = Field(
@@ -35,3 +37,10 @@ class ColumnOptions(ReadOptions):
         None, gt=0, lt=1, description="a share of rows held out and scored once"
     )
     seed: int = Field(0, ge=0, lt=2**31, description="the random seed (default: 0)")
+
+    @field_validator("missing")
+    @classmethod
+    def _check_markers(cls, markers: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"-?\d+(\.\d+)?", marker) for marker in markers):
+            raise ValueError("list numbers; blanks, ? and NA count as missing already")
+        return markers

@@ -1,0 +1,164 @@
+"""What a single cell means, however the file spelled it."""
+
+import datetime
+import numbers
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# A plain list stands in for a Series when there are few rows: pandas costs more than the work.
+Cells = pd.Series | list[Any]
+
+# In lower case. They mean "missing" only among numbers, dates and booleans.
+MISSING_WORDS = frozenset(
+    {"", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "nat", "<na>"}
+    | {"null", "(null)", "\\n", "none", "nil", "missing", "unknown"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
+)
+# As spreadsheets write a logical cell in English, German, French, Spanish, Italian and Dutch.
+LOGICAL_WORDS = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "vero", "waar"], True),
+    **dict.fromkeys(["false", "falsch", "faux", "falso", "onwaar"], False),
+}
+BOOLEAN_WORDS = LOGICAL_WORDS | {
+    **dict.fromkeys(["yes", "y", "t"], True),
+    **dict.fromkeys(["no", "n", "f"], False),
+}
+NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
+
+_FRACTION = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+|,\d{1,2}|,\d{4,})"
+_IS_FRACTION = re.compile(_FRACTION).fullmatch
+_MAY_CHANGE = rf"^$|^[^!-~]|[^!-~]$|[^ -~]|^{_FRACTION}$|^(?i:true|false)$"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column read as numbers or as dates."""
+
+    values: Any
+    unread: list[str] = field(default_factory=list)  # distinct cells that made no sense
+    unread_rows: int = 0
+    convention: str | None = None  # the decimal mark or date order, where one showed
+
+
+def is_missing(cell: Any) -> bool:
+    if isinstance(cell, float | np.floating | Decimal | np.datetime64):
+        return bool(cell != cell)
+    return cell is None or cell is pd.NA or cell is pd.NaT
+
+
+def canonical(cell: Any) -> str | None:
+    """One spelling for a label: 1, 1.0 and " 1" agree, while "01" stays apart."""
+    if isinstance(cell, str):
+        text = cell.strip()
+        if _IS_FRACTION(text):
+            return canonical(float(text.replace(",", ".")))
+        if text.lower() in ("true", "false"):
+            return text.lower()
+        return (text if text.isascii() else unicodedata.normalize("NFC", text)) or None
+    if is_missing(cell):
+        return None
+    if isinstance(cell, bool | np.bool_):
+        return "true" if cell else "false"
+    if isinstance(cell, numbers.Integral):
+        return str(cell)
+    if isinstance(cell, numbers.Real | Decimal):
+        return str(int(float(cell))) if float(cell).is_integer() else repr(float(cell))
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return canonical(str(cell))
+
+
+def plain(cells: pd.Series) -> pd.Series:
+    """The column without categorical coding."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        values = cells.cat.categories.array
+        if values.dtype.kind in "iub":
+            values = pd.array(values.to_numpy())  # a type that can hold a missing value
+        return pd.Series(values.take(cells.cat.codes.to_numpy(), allow_fill=True))
+    return cells
+
+
+def is_text(cells: pd.Series) -> bool:
+    return cells.dtype != object and pd.api.types.is_string_dtype(cells.dtype)
+
+
+def arrow_text(cells: pd.Series) -> pa.ChunkedArray:
+    """Cells as Arrow strings; free for a column that was read from a text file."""
+    if is_text(cells):
+        text = pa.array(cells.array)
+    else:
+        text = pa.array([cell if isinstance(cell, str) else canonical(cell) for cell in cells])
+    text = text.cast(pa.large_string())
+    return text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])
+
+
+def distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each row's position among the distinct strings (-1 for none), and those strings."""
+    coded = text.dictionary_encode().combine_chunks()
+    return coded.indices.fill_null(-1).to_numpy(), coded.dictionary
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def among(text: pa.Array, words: Any) -> np.ndarray:
+    found = pc.is_in(pc.utf8_lower(text), pa.array(list(words), text.type))
+    return found.to_numpy(zero_copy_only=False)
+
+
+def unread_cells(text: pa.Array, failed: np.ndarray, codes: np.ndarray) -> tuple[list[str], int]:
+    """Examples of the distinct strings that `failed` and are no missing marker, and their rows."""
+    if failed.any():
+        failed = failed & ~among(text, MISSING_WORDS)
+    if not failed.any():
+        return [], 0
+    return text.filter(failed)[:20].to_pylist(), int(np.append(failed, False)[codes].sum())
+
+
+def factorize(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:
+    """Each row's position among the distinct canonical labels (-1 for none), and those labels."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
+        # True equals 1 and lists have no hash, so mixed cells are spelled out first.
+        return distinct(pa.chunked_array([[canonical(cell) for cell in cells]], pa.large_string()))
+    if is_text(cells):
+        codes, labels = distinct(arrow_text(cells))
+    else:
+        codes, values = pd.factorize(cells)
+        if values.dtype.kind in "iu":
+            return codes, pa.array(values.to_numpy()).cast(pa.large_string())
+        labels = pa.array([canonical(value) or "" for value in values], pa.large_string())
+    odd = matches(labels, _MAY_CHANGE)
+    if not odd.any():
+        return codes, labels
+    respelled = pa.array([canonical(cell) for cell in labels.filter(odd).to_pylist()], labels.type)
+    merged, labels = distinct(pa.chunked_array([pc.replace_with_mask(labels, odd, respelled)]))
+    return np.append(merged, -1)[codes], labels
+
+
+def spread(rows: int, most: int) -> np.ndarray:
+    """At most `most` row positions, in order, from all over a table and in step with no cycle."""
+    if rows <= most:
+        return np.arange(rows)
+    edges = np.linspace(0, rows, most + 1).astype(np.int64)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def take(cells: pd.Series, rows: np.ndarray | None) -> pd.Series:
+    """The cells at sorted, distinct positions."""
+    if rows is None or len(rows) == len(cells):
+        return cells
+    if is_text(cells):
+        # Arrow's take would first join all chunks of the column.
+        wanted = np.zeros(len(cells), bool)
+        wanted[rows] = True
+        return pd.Series(cells.array[wanted], name=cells.name, copy=False)
+    return pd.Series(cells.array.take(rows), name=cells.name, dtype=cells.dtype, copy=False)

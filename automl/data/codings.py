@@ -1,0 +1,218 @@
+"""How each type of column becomes numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.cells import Cells, arrow_text, canonical, factorize, spread, take
+from automl.data.schema import Column
+from automl.data.style import Style
+from automl.data.text import NGrams
+from automl.parts import Part
+
+MOST_LEVELS = 50_000
+_SAMPLE_ROWS = 20_000
+_QUANTILES = np.linspace(0, 1, 21)
+_LARGEST = float(np.finfo(np.float32).max)
+_DAY = np.timedelta64(1, "D")
+
+
+class Coding(Part):
+    """One column's way into `Features.values`."""
+
+    missing: float  # the share of training rows without a value
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What follows the column's name in the name of each output."""
+        return [""]
+
+    @property
+    def level_count(self) -> int:
+        return 0
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        """The outputs, each with one number for each row."""
+        raise NotImplementedError
+
+    def example(self, share: float) -> Any:
+        """A made-up cell, `share` of the way through the usual ones."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class NumberCoding(Coding):
+    """The number itself; a boolean is 0 or 1."""
+
+    missing: float
+    quantiles: list[float]  # evenly spaced, from least to greatest
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        values = column.parse(_sample(cells), style)
+        known = np.sort(values[np.isfinite(values)])
+        positions = np.round(_QUANTILES * (len(known) - 1)).astype(int)
+        quantiles = known[positions].clip(-_LARGEST, _LARGEST).tolist() if len(known) else []
+        return cls(1 - len(known) / len(values), quantiles)
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        return [column.parse(cells, style)]
+
+    def example(self, share: float) -> float:
+        return self.quantiles[int(share * len(self.quantiles))] if self.quantiles else 0.0
+
+
+@dataclass(frozen=True)
+class CategoryCoding(Coding):
+    """The position of the cell's canonical spelling in `levels`."""
+
+    missing: float
+    levels: list[str]  # commonest first
+    novel: float  # the share of new rows that can be expected to bring an unseen level
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        codes, labels = factorize(cells)
+        counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
+        # Ties go by spelling, so that the order of the rows does not matter.
+        order = pd.array(labels, dtype="str").argsort()
+        order = order[np.argsort(-counts[order], kind="stable")]
+        kept, rest = order[:MOST_LEVELS], order[MOST_LEVELS:]
+        novel = ((counts[kept] == 1).sum() + counts[rest].sum()) / len(codes)
+        return cls(float((codes < 0).mean()), labels.take(kept).to_pylist(), float(novel))
+
+    @property
+    def level_count(self) -> int:
+        return max(len(self.levels), 1)
+
+    @cached_property
+    def codes(self) -> dict[str | None, int]:
+        exact: dict[str | None, int] = {level: code for code, level in enumerate(self.levels)}
+        # Spreadsheets and pandas turn the code 007 into 7.
+        padded = [level for level in self.levels if level[0] == "0" and level.isdecimal()]
+        return {level.lstrip("0") or "0": exact[level] for level in padded[::-1]} | exact
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        find = self.codes.get
+        if isinstance(cells, list):
+            return [[find(canonical(cell), np.nan) for cell in cells]]
+        rows, labels = factorize(cells)
+        codes = [find(label, np.nan) for label in labels.to_pylist()]
+        return [np.array([*codes, np.nan], np.float32)[rows]]
+
+    def example(self, share: float) -> str | None:
+        return self.levels[int(share * min(len(self.levels), 8))] if self.levels else None
+
+
+def _since(moments: np.ndarray, unit: str) -> np.ndarray:
+    """Days since the start of the year, month or day."""
+    return (moments - moments.astype(f"datetime64[{unit}]")) / _DAY
+
+
+def _weekday(moments: np.ndarray) -> np.ndarray:
+    return np.floor((moments - np.datetime64("1970-01-05")) / _DAY) % 7
+
+
+def _minutes(moments: np.ndarray) -> np.ndarray:
+    return np.floor((moments - moments.astype("datetime64[D]")) / np.timedelta64(1, "m"))
+
+
+def _months(moments: np.ndarray) -> np.ndarray:
+    return (moments.astype("datetime64[M]") - np.datetime64("1970-01")) / np.timedelta64(1, "M")
+
+
+_PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "month": lambda moments: _months(moments) % 12 + 1,
+    "day": lambda moments: np.floor(_since(moments, "M")) + 1,
+    "weekday": _weekday,
+    "day of year": lambda moments: np.floor(_since(moments, "Y")) + 1,
+    "hour": lambda moments: _minutes(moments) // 60,
+    "minute": lambda moments: _minutes(moments) % 60,
+}
+_PERIODS = {"weekday": 7, "day of year": 365.25, "hour": 24}
+
+
+@dataclass(frozen=True)
+class DateCoding(Coding):
+    """Days since the first training date, then the calendar parts that vary, with their cycles."""
+
+    missing: float
+    origin: str
+    days: float  # the span of the training dates
+    parts: list[str]
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        moments = _on_the_clock(column.parse(_sample(cells), style))
+        known = moments[~np.isnat(moments)]
+        if not len(known):
+            return cls(1.0, "1970-01-01", 0.0, [])
+        parts = [name for name, part in _PARTS.items() if np.ptp(part(known)) > 0]
+        origin = known.min().astype("datetime64[D]")
+        days = float((known.max() - origin) / _DAY)
+        return cls(1 - len(known) / len(moments), str(origin), days, parts)
+
+    @property
+    def suffixes(self) -> list[str]:
+        cycles = [f"{p} {wave}" for p in self.parts if p in _PERIODS for wave in ("sin", "cos")]
+        return ["", *(f" ({name})" for name in self.parts + cycles)]
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        moments = _on_the_clock(column.parse(cells, style))
+        parts = {name: _PARTS[name](moments) for name in self.parts}
+        angles = [parts[name] * (2 * np.pi / _PERIODS[name]) for name in parts if name in _PERIODS]
+        cycles = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+        return [(moments - np.datetime64(self.origin)) / _DAY, *parts.values(), *cycles]
+
+    def example(self, share: float) -> str:
+        return str(np.datetime64(self.origin) + int(share * self.days) * _DAY)
+
+
+@dataclass(frozen=True)
+class TextCoding(Coding):
+    """The logarithm of the text's length; its n-grams go to `Features.text`."""
+
+    missing: float
+    ngrams: NGrams
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        sample = texts(_sample(cells))
+        return cls(sample.count("") / len(sample), NGrams.fit(sample, len(cells)))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [" (length)"]
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        return [np.log([len(" ".join(text.split())) or np.nan for text in texts(cells)])]
+
+    def example(self, share: float) -> str:
+        return ["This is a good example.", "Not what I wanted at all!"][share > 0.5]
+
+
+CODINGS: dict[str, type[NumberCoding | CategoryCoding | DateCoding | TextCoding]] = {
+    "number": NumberCoding,
+    "boolean": NumberCoding,
+    "category": CategoryCoding,
+    "date": DateCoding,
+    "text": TextCoding,
+}
+
+
+def texts(cells: Cells) -> list[str]:
+    if not isinstance(cells, list):
+        cells = arrow_text(cells).to_pylist()
+    return [cell.strip() if isinstance(cell, str) else canonical(cell) or "" for cell in cells]
+
+
+def _sample(cells: pd.Series) -> pd.Series:
+    return take(cells, spread(len(cells), _SAMPLE_ROWS))
+
+
+def _on_the_clock(moments: pd.DatetimeIndex) -> np.ndarray:
+    return (moments if moments.tz is None else moments.tz_localize(None)).to_numpy()

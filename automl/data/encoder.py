@@ -1,0 +1,135 @@
+"""Turns a table into `Features`, the same way when fitting and when predicting."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.cells import spread, take
+from automl.data.codings import CODINGS, Coding, TextCoding, texts
+from automl.data.drift import drift_warning
+from automl.data.features import Features
+from automl.data.schema import Schema
+from automl.data.style import Style, hints
+from automl.data.text import side_by_side
+from automl.parts import Part
+from automl.settings.reading import ReadOptions
+
+_BLOCK_CELLS = 4_000_000
+_LEAST_BLOCK_ROWS = 50_000
+_DRIFT_ROWS = 5000
+_MOST_WARNINGS = 8
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Encoder(Part):
+    schema: Schema  # the columns used
+    codings: list[Coding]  # one for each of them
+
+    @classmethod
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        schema: Schema,
+        options: ReadOptions | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Self:
+        """Learn from the sorted positions `rows`; identifiers and constants are left out."""
+        style = Style(table, options)
+        used = [column for column in schema.columns if column.type in CODINGS]
+        return cls(
+            Schema(used),
+            [CODINGS[c.type].fit(c, take(table[c.name], rows), style) for c in used],
+        )
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name + suffix for name, coding in self._named for suffix in coding.suffixes]
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return [name for name, coding in self._named for _ in coding.suffixes]
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        counts = [coding.level_count for coding in self.codings for _ in coding.suffixes]
+        return np.array(counts, np.int32)
+
+    @property
+    def _named(self) -> list[tuple[str, Coding]]:
+        return list(zip(self.schema.names, self.codings, strict=True))
+
+    def without(self, names: Collection[str]) -> Self:
+        kept = {name: coding for name, coding in self._named if name not in names}
+        return type(self)(self.schema.select(kept), list(kept.values()))
+
+    def encode(
+        self,
+        table: pd.DataFrame,
+        options: ReadOptions | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Features:
+        """Encode the table, or only the rows at the sorted positions `rows`."""
+        values = self.values(table, options, rows)
+        ngrams = [
+            coding.ngrams.encode(texts(take(table[name], rows)))
+            for name, coding in self._named
+            if isinstance(coding, TextCoding)
+        ]
+        text = side_by_side(ngrams) if ngrams else None
+        return Features(values, self.levels, text if text is not None and text.shape[1] else None)
+
+    def values(
+        self, table: pd.DataFrame, options: ReadOptions | None, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`Features.values` alone, a block of rows at a time so that little else is in memory."""
+        style = Style(table, options)
+        step = max(_BLOCK_CELLS // max(len(self.names), 1), _LEAST_BLOCK_ROWS)
+        if rows is not None and len(rows) == len(table):
+            rows = None
+        count = len(table) if rows is None else len(rows)
+        if rows is None and count <= step:
+            return np.ascontiguousarray(self._block(table, style))
+        values = np.empty((count, len(self.names)), np.float32)
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            values[part] = self._block(table.iloc[part if rows is None else rows[part]], style)
+        return values
+
+    def _block(self, table: pd.DataFrame, style: Style) -> np.ndarray:
+        block = np.empty((len(self.names), len(table)), np.float32)
+        columns = zip(self.schema.columns, self.codings, self.schema.cells(table), strict=True)
+        outputs = (out for c, coding, cells in columns for out in coding.encode(c, cells, style))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index, output in enumerate(outputs):
+                block[index] = output
+        block[np.isinf(block)] = np.nan
+        return block.T
+
+    def examples(self) -> pd.DataFrame:
+        """A few made-up rows: each column steps through its usual values on its own."""
+        shares = (np.arange(_EXAMPLES) + 0.5) / _EXAMPLES
+        columns = {
+            name: [coding.example(share) for share in np.roll(shares, index)]
+            for index, (name, coding) in enumerate(self._named)
+        }
+        return pd.DataFrame(columns)
+
+    def drift(self, table: pd.DataFrame, options: ReadOptions | None = None) -> list[str]:
+        """Warnings about rows left out of the file, and columns unlike the training data."""
+        notes = list(hints(table).get("notes", []))
+        if not len(table):
+            return notes
+        style = Style(table, options)
+        sample = table.iloc[spread(len(table), _DRIFT_ROWS)]
+        columns = zip(self.schema.columns, self.codings, self.schema.cells(sample), strict=True)
+        warnings = [
+            w for c, coding, cells in columns if (w := drift_warning(c, coding, cells, style))
+        ]
+        if (more := len(warnings) - _MOST_WARNINGS) > 0:
+            warnings[_MOST_WARNINGS:] = [f"{more:,} more columns look unlike the training data."]
+        return notes + warnings

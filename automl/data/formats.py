@@ -1,0 +1,170 @@
+"""Reads the file formats other than CSV. `rows` is a chunk's size, or None for one frame."""
+
+import datetime
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from automl.data.delimited import text_encoding
+from automl.data.frames import from_arrow, from_rows, narrowed
+from automl.data.layout import HEAD_ROWS, find_layout, tidy, unique_names
+from automl.data.limits import check_memory, check_shape
+from automl.data.style import add_hints, hints
+from automl.errors import DataError, did_you_mean, listing
+from automl.settings.reading import ReadOptions
+
+Frames = Iterator[pd.DataFrame]
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ARFF_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)")
+_ARFF_CELL = re.compile(rf"\s*({_QUOTED}|[^,]*?)\s*,")
+
+
+def read_parquet(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
+    import pyarrow.parquet as pq
+
+    if path.is_dir():
+        yield from _read_folder(path, name, rows)
+        return
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        _check_size(file.metadata.num_rows, file.schema_arrow, name, rows)
+        if rows is None or not file.metadata.num_rows:
+            yield from_arrow(file.read())
+        else:
+            yield from (from_arrow(pa.table(batch)) for batch in file.iter_batches(rows))
+
+
+def _read_folder(path: Path, name: str, rows: int | None) -> Frames:
+    import pyarrow.dataset
+
+    if not any(path.rglob("*.parquet")):
+        raise DataError(f"{name} is a folder without Parquet files. Name one file.")
+    parts = pyarrow.dataset.dataset(path, partitioning="hive")
+    _check_size(parts.count_rows(), parts.schema, name, rows)
+    if rows is None:
+        yield from_arrow(parts.to_table())
+    else:
+        yield from (from_arrow(pa.table(batch)) for batch in parts.to_batches(batch_size=rows))
+
+
+def _check_size(count: int, schema: pa.Schema, name: str, rows: int | None) -> None:
+    check_shape(count, len(schema), name)
+    row_bytes = sum(t.bit_width / 8 if pa.types.is_primitive(t) else 8 for t in schema.types)
+    check_memory(2 * row_bytes * min(count, rows or count), name)  # in Arrow, then in pandas
+
+
+def read_feather(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
+    with pa.OSFile(str(path)) as file:
+        yield from_arrow(pa.ipc.open_file(file).read_all())
+
+
+def read_workbook(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
+    from python_calamine import CalamineWorkbook
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_memory(2 * sum(member.file_size for member in archive.infolist()), name)
+    with path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    if options.sheet is not None and options.sheet not in book.sheet_names:
+        hint = did_you_mean(options.sheet, book.sheet_names)
+        raise DataError(f"{name} has no sheet {options.sheet!r}.{hint}")
+    for sheet in [options.sheet] if options.sheet else book.sheet_names:
+        cells = book.get_sheet_by_name(sheet).to_python()
+        if cells := [[_sheet_cell(cell) for cell in row] for row in cells]:
+            break
+    else:
+        raise DataError(f"{name} is empty.")
+    layout = find_layout(cells[:HEAD_ROWS], options.header)
+    frame = narrowed(next(tidy([from_rows(cells[layout.start :], range(len(cells[0])))], layout)))
+    if options.sheet is None and (others := [s for s in book.sheet_names if s != sheet]):
+        note = f"Read sheet {sheet!r}. To read another ({listing(others)}), pass --sheet."
+        add_hints(frame, notes=[*hints(frame)["notes"], note])
+    yield frame
+
+
+def _sheet_cell(cell: Any) -> Any:
+    kind = type(cell)
+    if kind is float:
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+    if kind is datetime.date:
+        return datetime.datetime(cell.year, cell.month, cell.day)
+    return None if cell == "" else cell
+
+
+def read_json(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
+    """JSON Lines, or one JSON array of objects."""
+    encoding = text_encoding(path, name, options)
+
+    def records() -> Iterator[dict[str, Any]]:
+        with path.open(encoding=encoding) as file:
+            is_array = file.read(1024).lstrip().startswith("[")
+            file.seek(0)
+            for number, line in enumerate([file.read()] if is_array else file, 1):
+                try:
+                    parsed = json.loads(line) if line.strip() else []
+                except json.JSONDecodeError as error:
+                    where = f"{name}, line {number + error.lineno - 1 if is_array else number:,}"
+                    raise DataError(f"{where}: not valid JSON ({error.msg}).") from None
+                for record in parsed if isinstance(parsed, list) else [parsed]:
+                    if not isinstance(record, dict):
+                        raise DataError(f"{name}, line {number:,}: each row must be a JSON object.")
+                    yield record
+
+    # A key may be absent from any row, so chunks need a first pass to agree on the columns.
+    names = list({key: None for record in records() for key in record}) if rows else None
+    stream = records()
+    while block := list(islice(stream, rows)):
+        yield narrowed(pd.DataFrame(block, columns=names, dtype=object))
+
+
+def read_arff(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
+    names, nominal, defaults, records = [], [], [], []
+    with path.open(encoding=text_encoding(path, name, options)) as file:
+        lines = ((n, text) for n, line in enumerate(file, 1) if (text := line.strip()))
+        lines = ((n, text) for n, text in lines if not text.startswith("%"))
+        for _, line in lines:
+            if line.lower().startswith("@data"):
+                break
+            if attribute := _ARFF_ATTRIBUTE.match(line):
+                names.append(_arff_cells(attribute[1])[0])
+                nominal.append(attribute[2].startswith("{"))
+                defaults.append(_arff_cells(attribute[2].strip("{}"))[0] if nominal[-1] else "0")
+        for number, line in lines:
+            record = _arff_sparse(line, defaults) if line[0] == "{" else _arff_cells(line)
+            if len(record) != len(names):
+                raise DataError(
+                    f"{name}, line {number:,}: {len(record)} values for {len(names)} attributes."
+                )
+            records.append(record)
+    frame = pd.DataFrame(records, columns=unique_names(names), dtype="str")
+    frame = frame.astype(dict.fromkeys(frame.columns[nominal], "category"))
+    add_hints(frame, separator=",", decimal=".")
+    yield frame
+
+
+def _arff_cells(line: str) -> list[str | None]:
+    if "'" in line or '"' in line:
+        cells = _ARFF_CELL.findall(line + ",")
+    else:
+        cells = [cell.strip() for cell in line.split(",")]
+    return [
+        None if c == "?" else re.sub(r"\\(.)", r"\1", c[1:-1]) if c.startswith(("'", '"')) else c
+        for c in cells
+    ]
+
+
+def _arff_sparse(line: str, defaults: list[str | None]) -> list[str | None]:
+    record = list(defaults)
+    for index, cell in re.findall(rf"(\d+)\s+({_QUOTED}|[^,}}]+)", line):
+        if int(index) >= len(record):
+            return [*record, cell]
+        record[int(index)] = _arff_cells(cell)[0]
+    return record

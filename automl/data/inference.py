@@ -1,0 +1,166 @@
+"""Decides what kind of thing a column holds."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.data.cells import (
+    BOOLEAN_WORDS,
+    MISSING_WORDS,
+    Reading,
+    among,
+    arrow_text,
+    factorize,
+    matches,
+    spread,
+    take,
+)
+from automl.data.dates import AS_GIVEN, DATE_SHAPE, zone_name
+from automl.data.numbers import read_numbers
+from automl.data.style import Style
+from automl.errors import DataError, listing
+from automl.settings.columns import ColumnType
+
+_SAMPLE_ROWS = 1000
+_UNIQUENESS_ROWS = 50_000
+_READABLE = 0.95  # the share of cells that must be numbers or dates for the column to be
+_UNIQUE = 0.95
+_KEY_WORDS = {"id", "key", "uuid", "guid", "zip", "zipcode", "postcode"}
+_SERIAL_WORDS = {"no", "nr", "num", "number", "index", "idx", "code", "row", "serial", "ref"}
+_UNNAMED = re.compile(r"col1|Unnamed: 0(\.\d+)?|\.\.\.1|#")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CODE = r"^0\d+$|^\d{16,}$"
+
+
+class Typed(NamedTuple):
+    type: ColumnType
+    convention: str | None = None
+    zone: str | None = None
+    lenient: bool = False
+
+
+def infer_column(
+    name: str, cells: pd.Series, style: Style, forced: ColumnType | None, keep: bool
+) -> Typed:
+    if forced in ("number", "boolean", "date"):
+        reading = _read(name, cells, style, forced)
+        if reading.unread and pd.isna(reading.values).all():
+            raise DataError(
+                f"Column {name!r} cannot be read as {forced}s: it holds "
+                f"{listing(reading.unread, 3)}."
+            )
+        return _typed(forced, reading)
+    if forced:
+        return Typed(forced)
+    kind = written_type(cells)
+    if kind:
+        reading = _read(name, cells, style, kind)
+        if not reading.unread or _strays_are_slips(reading):
+            return _typed(_refine(name, kind, reading, keep), reading)
+    return Typed(_label_type(name, cells, keep))
+
+
+def written_type(cells: pd.Series) -> ColumnType | None:
+    """Number, boolean or date, if the column's dtype or a sample of its cells says so."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return None
+    if cells.dtype.kind in "fium":
+        return "number"
+    if cells.dtype.kind in "bM":
+        return "boolean" if cells.dtype.kind == "b" else "date"
+    sample = _sample(cells)
+    if len(sample) < 20 and len(cells) > _SAMPLE_ROWS:
+        sample = _sample(cells.dropna())
+    if not len(sample):
+        return "number"
+    if among(sample, BOOLEAN_WORDS).all():
+        return "boolean"
+    if matches(sample, r"(?i)\d|^-?inf$").mean() < _READABLE or matches(sample, _CODE).any():
+        return None
+    numbers = read_numbers(pd.Series(sample, dtype="str"), None, lambda _: ".")
+    if numbers.unread_rows <= (1 - _READABLE) * len(sample):
+        return "number"
+    if matches(sample, DATE_SHAPE).mean() >= _READABLE:
+        return "date"
+    return None
+
+
+def named_like_key(name: str) -> bool:
+    words = [word.lower() for word in _WORD.findall(name)]
+    return bool(words) and (words[-1] in _KEY_WORDS or words[0] in ("id", "zip"))
+
+
+def _sample(cells: pd.Series) -> pa.Array:
+    text = arrow_text(take(cells, spread(len(cells), _SAMPLE_ROWS))).drop_null().combine_chunks()
+    text = pc.utf8_trim_whitespace(text)
+    return text.filter(~among(text, MISSING_WORDS))
+
+
+def _read(name: str, cells: pd.Series, style: Style, kind: ColumnType) -> Reading:
+    return style.dates(name, cells, AS_GIVEN) if kind == "date" else style.numbers(name, cells)
+
+
+def _typed(kind: ColumnType, reading: Reading) -> Typed:
+    zone = zone_name(reading.values) if kind == "date" else None
+    return Typed(kind, reading.convention, zone, bool(reading.unread))
+
+
+def _strays_are_slips(reading: Reading) -> bool:
+    """Among a few distinct numbers, text such as "5+" is one more category and no slip."""
+    read = reading.values[~pd.isna(reading.values)]
+    few_strays = reading.unread_rows <= (1 - _READABLE) * (len(read) + reading.unread_rows)
+    return few_strays and len(pd.unique(read[:_UNIQUENESS_ROWS])) > 10
+
+
+def _refine(name: str, kind: ColumnType, reading: Reading, keep: bool) -> ColumnType:
+    values = np.asarray(reading.values.tz_localize(None) if kind == "date" else reading.values)
+    missing = pd.isna(values)
+    # One value beside blanks still tells rows apart.
+    if missing.all() or (values[0] == values[-1] and (values == values[0]).all()):
+        return "constant"
+    if kind != "number" or keep:
+        return kind
+    is_key = named_like_key(name)
+    words = [word.lower() for word in _WORD.findall(name)]
+    is_serial = bool(words) and words[-1] in _SERIAL_WORDS
+    if not (is_key or is_serial or _UNNAMED.fullmatch(name) or name.lower().endswith("id")):
+        return kind
+    values = values[~missing]
+    if not np.isfinite(values).all() or (values != np.round(values)).any():
+        return kind
+    count = len(pd.unique(values))
+    if is_key and count > 2:
+        return "identifier" if count >= _UNIQUE * len(values) else "category"
+    # A weaker name ("row", "paid") needs more: every value once, and nearly no gaps.
+    counts_rows = count == len(values) >= 10 and np.ptp(values) < 1.5 * count
+    long_serial = is_serial and count == len(values) >= 100 and "index" not in words
+    return "identifier" if counts_rows or long_serial else kind
+
+
+def _label_type(name: str, cells: pd.Series, keep: bool) -> ColumnType:
+    codes, labels = factorize(take(cells, spread(len(cells), _UNIQUENESS_ROWS)))
+    if len(labels) <= 1:
+        codes, labels = factorize(cells)
+    filled = int((codes >= 0).sum())
+    if not filled or (len(labels) == 1 and filled == len(codes)):
+        return "constant"
+    if _is_prose(name, labels, filled):
+        return "text"
+    # Whether a mostly blank column is filled at all may matter, even if no value repeats.
+    unique = len(labels) >= max(_UNIQUE * filled, 10) and filled >= 0.9 * len(codes)
+    return "identifier" if unique and not keep else "category"
+
+
+def _is_prose(name: str, labels: pa.Array, filled: int) -> bool:
+    variety = len(labels) / filled
+    if named_like_key(name) or len(labels) < 10 or (variety < 0.5 and len(labels) < 50):
+        return False
+    sample = pc.utf8_slice_codeunits(labels.take(spread(len(labels), 200)), 0, 300)
+    words = pc.mean(pc.count_substring_regex(sample, r"\pL[^\s]*(?:\s|$)")).as_py()
+    unspaced = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
+    words += pc.mean(pc.count_substring_regex(sample, unspaced)).as_py() / 2
+    return words >= (2 if variety >= 0.5 else 3 if variety >= 0.1 else 5)

@@ -1,0 +1,179 @@
+"""Guardrails against scores that are too good: whatever gives the target away."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.cells import factorize, spread, take
+from automl.data.encoder import Encoder
+from automl.data.findings import Finding
+from automl.data.relevance import bins_of, correlation, explained, ranks
+from automl.data.schema import Schema
+from automl.errors import listing
+from automl.settings.columns import ColumnOptions
+
+_SAMPLE_ROWS = 5000
+_LEAST_ROWS = 20  # with fewer, a perfect match may be luck
+_RARE_CLASS_ROWS = 100
+_COPY_OF_CLASSES = 0.95  # explained share; about one row in a hundred may disagree
+_COPY_OF_AMOUNTS = 0.9995  # rank correlation
+_SUSPICIOUS = {"binary": 0.8, "multiclass": 0.95, "regression": 0.95}
+_ORDER_MATTERS = 0.2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A sample of the training rows, with one number for each column."""
+
+    rows: np.ndarray
+    y: np.ndarray
+    columns: dict[str, np.ndarray]
+    categories: set[str]
+    scores: dict[str, float]  # the share of the target that each column explains alone
+
+    @classmethod
+    def gather(
+        cls,
+        table: pd.DataFrame,
+        encoder: Encoder,
+        rows: np.ndarray,
+        y: np.ndarray,
+        options: ColumnOptions,
+    ) -> Self:
+        chosen = _sample(y)
+        rows, y = rows[chosen], y[chosen]
+        values = np.asfortranarray(encoder.values(table, options, rows))
+        columns: dict[str, np.ndarray] = {}
+        for index, name in enumerate(encoder.sources):
+            columns.setdefault(name, values[:, index])
+        categories = {c.name for c in encoder.schema.columns if c.type == "category"}
+        scores = {name: explained(bins_of(x, name in categories), y) for name, x in columns.items()}
+        return cls(rows, y, columns, categories, scores)
+
+
+def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list[str]]:
+    """What to tell the user, and the columns to drop."""
+    findings: list[Finding] = []
+    dropped: list[str] = []
+    y = evidence.y
+    if len(y) < _LEAST_ROWS:
+        return findings, dropped
+    kind = "regression" if y.dtype.kind == "f" else "binary" if y.max() < 2 else "multiclass"
+    for name, values in evidence.columns.items():
+        score, is_category = evidence.scores[name], name in evidence.categories
+        known = ~np.isnan(values)
+        copies = (score > 0.1 or len(y) < 200) and _is_copy(values, y, is_category, score)
+        if copies and name in keep:
+            message = "is a near-exact copy or transform of the target. --keep holds it in."
+        elif copies and known.mean() >= 0.9:
+            dropped.append(name)
+            message = (
+                "is a near-exact copy or transform of the target, so it is left out. "
+                "If it is known before the target is, name it in --keep."
+            )
+        elif copies or score >= _SUSPICIOUS[kind]:
+            how = "matches the target wherever it is filled"
+            message = (
+                f"{how if copies else f'alone explains {score:.0%} of the target'}. "
+                "It stays in; if it is only known after the target is, name it in --drop."
+            )
+        else:
+            continue
+        findings.append(Finding("leakage", [name], f"Column {name!r} {message}"))
+    if kind == "regression" and not dropped and (terms := _terms_of_sum(evidence)):
+        message = (
+            f"The target is a weighted sum of {listing(terms)}. They stay in; if they are only "
+            "known once the target is, name them in --drop."
+        )
+        findings.append(Finding("leakage", terms, message))
+    return findings, dropped
+
+
+def find_order(
+    table: pd.DataFrame, schema: Schema, evidence: Evidence, options: ColumnOptions
+) -> list[Finding]:
+    """Whether an identifier, or a row's place in the file, predicts the target."""
+    findings = []
+    if len(evidence.y) < 2 * _LEAST_ROWS:
+        return []
+    for column in schema.columns:
+        if column.type == "identifier":
+            order = _sort_order(take(table[column.name], evidence.rows))
+            if (score := explained(bins_of(order, False), evidence.y)) >= _ORDER_MATTERS:
+                message = (
+                    f"Identifier {column.name!r} explains {score:.0%} of the target, so rows were "
+                    "numbered by time, batch or outcome. It is left out; if rows come in "
+                    "periods or batches, pass --time-column or --group-column."
+                )
+                findings.append(Finding("identifier", [column.name], message))
+    planned = options.time_column or options.group_column or options.fold_column
+    score = explained(bins_of(evidence.rows.astype(float), False), evidence.y)
+    if score >= _ORDER_MATTERS and not planned:
+        message = (
+            f"A row's place in the file explains {score:.0%} of the target. That is harmless if "
+            "the file was just sorted. If rows follow time or come in batches, shuffled folds "
+            "flatter the score: pass --time-column or --group-column."
+        )
+        findings.append(Finding("row_order", [], message))
+    return findings
+
+
+def _sample(y: np.ndarray) -> np.ndarray:
+    chosen = spread(len(y), _SAMPLE_ROWS)
+    if y.dtype.kind == "f" or len(chosen) == len(y):
+        return chosen
+    # A handful of rows of a rare class could be told apart by luck.
+    scarce = np.bincount(y[chosen], minlength=y.max() + 1) < _RARE_CLASS_ROWS
+    extra = np.flatnonzero(scarce[y])
+    return np.union1d(chosen, extra[spread(len(extra), _RARE_CLASS_ROWS * min(scarce.sum(), 20))])
+
+
+def _is_copy(values: np.ndarray, y: np.ndarray, is_category: bool, score: float) -> bool:
+    known = ~np.isnan(values)
+    x, y = values[known].astype(np.float64), y[known]
+    if len(x) < _LEAST_ROWS or np.ptp(y) == 0:
+        return False
+    if y.dtype.kind == "f" and not is_category:
+        # Rows that share the commonest amount, often zero, would agree in rank by themselves.
+        amounts, counts = np.unique(y, return_counts=True)
+        rest = y != amounts[counts.argmax()]
+        parts = [slice(None), rest] if np.ptp(y[rest]) > 0 else [slice(None)]
+        agreement = min(abs(correlation(ranks(x[part]), ranks(y[part]))) for part in parts)
+        linear = abs(correlation(x, y)) >= 0.9999 and agreement >= 0.99
+        return linear or (agreement >= _COPY_OF_AMOUNTS and len(x) >= 50)
+    if score < 0.3:
+        return False
+    if not is_category and abs(correlation(x, y.astype(np.float64))) >= 0.99:
+        return True
+    # A renaming of the classes predicts them and is predicted by them. An honest measure that
+    # separates the classes has many values within each.
+    x_codes, y_codes = (np.unique(v, return_inverse=True)[1] for v in (x, y))
+    return min(explained(x_codes, y_codes), explained(y_codes, x_codes)) >= _COPY_OF_CLASSES
+
+
+def _terms_of_sum(evidence: Evidence) -> list[str]:
+    """Two or three columns of which the target is an exact linear function, if there are such."""
+    names = [
+        name
+        for name in sorted(evidence.scores, key=lambda name: -evidence.scores[name])
+        if name not in evidence.categories and not np.isnan(evidence.columns[name]).any()
+    ][: min(40, len(evidence.y) // 5)]
+    if len(names) < 2:
+        return []
+    x = np.column_stack([evidence.columns[name] for name in names]).astype(np.float64)
+    x, y = x - x.mean(axis=0), evidence.y - evidence.y.mean()
+    x /= np.maximum(np.linalg.norm(x, axis=0), 1e-300)
+    weights = np.linalg.lstsq(x.T @ x, x.T @ y, rcond=1e-10)[0]
+    terms = np.flatnonzero(np.abs(weights) > 1e-3 * np.linalg.norm(y))
+    exact = np.linalg.norm(y - x @ weights) < 1e-3 * np.linalg.norm(y)
+    return [names[j] for j in terms] if exact and 2 <= len(terms) <= 3 else []
+
+
+def _sort_order(cells: pd.Series) -> np.ndarray:
+    codes, labels = factorize(cells)
+    text = pd.Series(labels, dtype="str")
+    numbers = pd.to_numeric(text, errors="coerce")
+    order = (text if numbers.hasnans else numbers).rank().to_numpy(float)
+    return np.append(order, np.nan)[codes]

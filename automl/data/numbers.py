@@ -1,0 +1,157 @@
+"""Reads numbers as people write them: 1,234.5, 1.234,5, $12, (7), 15% and 08:30."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.data.cells import (
+    BOOLEAN_WORDS,
+    NUMBER_TYPES,
+    Cells,
+    Reading,
+    among,
+    arrow_text,
+    distinct,
+    is_missing,
+    matches,
+    plain,
+    unread_cells,
+)
+
+_CURRENCY = r"(?:(?:US|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł)"
+_GAP = "[ \u00a0\u202f]"
+_GROUP_GAP = "[ \u00a0\u202f'\u2019]"
+_DECORATIONS = [
+    ("^'", ""),
+    ("\u2212", "-"),
+    (r"^\((.*\d.*)\)$", r"-\1"),
+    (rf"^([+-]?){_CURRENCY}{_GAP}*|{_GAP}*{_CURRENCY}$", r"\1"),
+    (r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2"),
+    (rf"(\d){_GAP}*%$", r"\1e-2"),
+]
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_WITH_POINT = (
+    rf"^[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){_EXPONENT}$"
+)
+_WITH_COMMA = rf"^[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$"
+_SPACED = rf"^[+-]?\d{{1,3}}(?:{_GROUP_GAP}\d{{3}})+(?:[.,]\d+)?$"
+_CLOCK = r"^(?P<h>\d{1,3}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>(?i:[ap]m))?$"
+_IS_PLAIN = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII).fullmatch
+_IS_TWO_WAY = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}").fullmatch
+_PROBE = 64
+
+# Given a cell such as 1.234 that nothing in its column explains, answers with the decimal mark.
+Settle = Callable[[str], str | None]
+
+
+def read_numbers(cells: Cells, mark: str | None, settle: Settle) -> Reading:
+    """Cells as float64. `mark` is the decimal mark, if the user gave one."""
+    if isinstance(cells, list):
+        quick = [_plain_number(cell) for cell in cells]
+        if None not in quick:
+            return Reading(np.array(quick, np.float64))
+        cells = pd.Series(cells, dtype=object)
+    cells = plain(cells)
+    if cells.dtype.kind in "fiub":
+        return Reading(cells.to_numpy(np.float64, na_value=np.nan))
+    if cells.dtype.kind == "m":
+        return Reading(cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
+    if cells.dtype != object:
+        return _read_text(arrow_text(cells), mark, settle)
+    # A real number among text must not pass through text, where 1.234 has two meanings.
+    objects = cells.to_numpy()
+    real = np.array([isinstance(cell, NUMBER_TYPES) for cell in objects], bool)
+    rest = _read_text(arrow_text(cells[~real]), mark, settle)
+    values = np.empty(len(cells))
+    values[real], values[~real] = objects[real].astype(np.float64), rest.values
+    return Reading(values, rest.unread, rest.unread_rows, rest.convention)
+
+
+def _plain_number(cell: Any) -> float | None:
+    """The value of a cell that needs no context."""
+    if isinstance(cell, str):
+        if _IS_PLAIN(cell):
+            return None if _IS_TWO_WAY(cell) else float(cell)
+        return BOOLEAN_WORDS.get(cell.lower()) if cell else np.nan
+    if isinstance(cell, (float, int, *NUMBER_TYPES)):
+        return float(cell)
+    return np.nan if is_missing(cell) else None
+
+
+def _read_text(text: pa.ChunkedArray, mark: str | None, settle: Settle) -> Reading:
+    if mark != "," and (reading := _read_plain(text)):
+        return reading
+    codes, written = distinct(text)
+    written = pc.utf8_trim_whitespace(written)
+    bare = _undecorated(written)
+    with_point, with_comma = matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA)
+    if mark is None:
+        points, commas = (with_point & ~with_comma).sum(), (with_comma & ~with_point).sum()
+        two_way = with_point & with_comma & matches(bare, "[.,]")
+        if points != commas:
+            mark = "." if points > commas else ","
+        elif two_way.any():
+            mark = settle(written[int(two_way.argmax())].as_py())
+    with_comma &= ~with_point | (mark == ",")
+    with_point &= ~with_comma
+    values = np.full(len(bare) + 1, np.nan)
+    for chosen, grouping in ((with_point, ","), (with_comma, ".")):
+        digits = pc.replace_substring(bare.filter(chosen), grouping, "")
+        values[:-1][chosen] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    if (other := ~(with_point | with_comma)).any():
+        values[:-1][other] = _read_other(written.filter(other))
+    return Reading(values[codes], *unread_cells(written, np.isnan(values[:-1]), codes), mark)
+
+
+def _read_plain(text: pa.ChunkedArray) -> Reading | None:
+    """The usual case, in one cast: nothing but digits, with points that are clearly decimal."""
+    try:
+        text[:_PROBE].cast(pa.float64())  # a failing cast is slow, so try a little first
+        values = text.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    if any(cell and "." in cell and not _IS_TWO_WAY(cell) for cell in text[:_PROBE].to_pylist()):
+        return Reading(values, convention=".")
+    # Searching the raw bytes is many times faster than searching cell by cell.
+    buffers = (chunk.buffers()[2] for chunk in text.chunks)
+    if any((np.frombuffer(data, np.uint8) == ord(".")).any() for data in buffers if data):
+        return None
+    return Reading(values)
+
+
+def _undecorated(text: pa.Array) -> pa.Array:
+    """Without currency signs, percent signs, accountants' brackets and grouping spaces."""
+    decorated = matches(text, r"[^\d.,-]|-$")
+    if not decorated.any():
+        return text
+    bare = text.filter(decorated)
+    for pattern, replacement in _DECORATIONS:
+        bare = pc.replace_substring_regex(bare, pattern, replacement)
+    bare = pc.if_else(
+        matches(bare, _SPACED), pc.replace_substring_regex(bare, _GROUP_GAP, ""), bare
+    )
+    return pc.replace_with_mask(text, decorated, bare)
+
+
+def _read_other(text: pa.Array) -> np.ndarray:
+    """Booleans as 0 and 1, infinities, and times of day as hours."""
+    values = np.full(len(text), np.nan)
+    for truth in (False, True):
+        values[among(text, (w for w, meaning in BOOLEAN_WORDS.items() if meaning == truth))] = truth
+    values[among(text, ["inf", "+inf", "infinity"])] = np.inf
+    values[among(text, ["-inf", "-infinity"])] = -np.inf
+    clocks = matches(text, _CLOCK)
+    if clocks.any():
+        parts = pc.extract_regex(text.filter(clocks), _CLOCK)
+        hours, minutes, seconds = (
+            pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.float64()).to_numpy() for name in "hms"
+        )
+        morning, evening = (among(parts.field("half"), [half]) for half in ("am", "pm"))
+        hours = np.where(morning | evening, hours % 12 + 12 * evening, hours)
+        values[clocks] = hours + minutes / 60 + seconds / 3600
+    return values

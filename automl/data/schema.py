@@ -1,0 +1,135 @@
+"""The type of each column: learned once, then replayed on every table to predict."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, get_args
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from automl.data.cells import Cells, Reading, factorize
+from automl.data.inference import infer_column
+from automl.data.style import Style
+from automl.errors import DataError, did_you_mean, listing
+from automl.parts import Part
+from automl.settings.columns import ColumnOptions, ColumnType
+from automl.settings.reading import ReadOptions
+
+_FEW_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Column(Part):
+    name: str
+    type: ColumnType
+    convention: str | None = None  # the training data's decimal mark or date order
+    zone: str | None = None
+    lenient: bool = False  # training data had stray text here, so stray text means missing
+    markers: tuple[float, ...] = ()  # numbers that mean missing
+
+    def read(self, cells: Cells, style: Style) -> Reading:
+        """A column of numbers, booleans or dates, with whatever could not be read."""
+        if self.type == "date":
+            return style.dates(self.name, cells, self.zone, self.convention)
+        reading = style.numbers(self.name, cells, self.convention)
+        if not self.markers:
+            return reading
+        marked = (reading.values[:, None] == self.markers).any(axis=1)
+        return replace(reading, values=np.where(marked, np.nan, reading.values))
+
+    def parse(self, cells: Cells, style: Style) -> Any:
+        """An array of float64, of dates or of canonical strings."""
+        if self.type not in ("number", "boolean", "date"):
+            codes, labels = factorize(pd.Series(cells))
+            return pd.array(labels.take(pa.array(codes, mask=codes < 0)), dtype="str")
+        reading = self.read(cells, style)
+        if reading.unread and not self.lenient:
+            raise DataError(
+                f"Column {self.name!r} should hold {self.type}s, but has "
+                f"{listing((cell[:40] for cell in reading.unread), 3)}. "
+                "Correct those cells or leave them blank."
+            )
+        return reading.values
+
+
+@dataclass(frozen=True)
+class Schema(Part):
+    columns: list[Column]
+
+    @classmethod
+    def infer(
+        cls,
+        table: pd.DataFrame,
+        options: ReadOptions | None = None,
+        types: Mapping[str, ColumnType] | None = None,
+        names: Iterable[str] | None = None,
+        keep: Iterable[str] = (),
+    ) -> Self:
+        """Type the columns `names` (default: all). Those in `keep` are never identifiers."""
+        types, style, keep = types or {}, Style(table, options), set(keep)
+        require_columns(table, types, "--types")
+        markers = tuple(map(float, options.missing)) if isinstance(options, ColumnOptions) else ()
+        columns = []
+        for name in table.columns if names is None else names:
+            typed = infer_column(name, table[name], style, types.get(name), name in keep)
+            columns.append(Column(name, *typed, markers if typed.type == "number" else ()))
+        return cls(columns)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def select(self, names: Iterable[str]) -> Self:
+        by_name = {column.name: column for column in self.columns}
+        return type(self)([by_name[name] for name in names])
+
+    def cells(self, table: pd.DataFrame) -> Iterator[Cells]:
+        """The table's cells for each column in turn; an absent column is an error."""
+        position = {name: index for index, name in enumerate(table.columns.tolist())}
+        if absent := [name for name in self.names if name not in position]:
+            raise DataError(_absence(absent, set(position) - set(self.names)))
+        if len(table) > _FEW_ROWS:
+            return (table[name] for name in self.names)
+        columns = table.to_numpy(object).T.tolist()
+        return (columns[position[name]] for name in self.names)
+
+    def parse(self, table: pd.DataFrame, options: ReadOptions | None = None) -> pd.DataFrame:
+        """Numbers and booleans as float64, dates as datetime64, the rest as canonical strings."""
+        style = Style(table, options)
+        parsed = {
+            column.name: column.parse(_as_series(cells, column), style)
+            for column, cells in zip(self.columns, self.cells(table), strict=True)
+        }
+        return pd.DataFrame(parsed, index=table.index, copy=False)
+
+    def describe(self) -> list[str]:
+        lines = []
+        for kind in get_args(ColumnType):
+            if names := [column.name for column in self.columns if column.type == kind]:
+                unused = ", not used" if kind in ("identifier", "constant") else ""
+                lines.append(f"{kind} ({len(names):,}{unused}): {listing(names, 12)}")
+        return lines
+
+
+def require_columns(table: pd.DataFrame, names: Iterable[str], option: str) -> None:
+    for name in names:
+        if name not in table.columns:
+            hint = did_you_mean(name, table.columns)
+            raise DataError(f"{option} names {name!r}, which is not a column.{hint}")
+
+
+def _as_series(cells: Cells, column: Column) -> Cells:
+    if isinstance(cells, list) and column.type not in ("number", "boolean", "date"):
+        return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)
+    return cells
+
+
+def _absence(absent: list[str], spare: set[str]) -> str:
+    message = f"The data lacks {'columns' if absent[1:] else 'column'} {listing(absent)}."
+    hint = did_you_mean(absent[0], sorted(map(str, spare)))
+    if "col1" in spare:
+        return f"{message} It seems to have no header row; if it has one, pass --header."
+    if absent[0] == "col1":
+        return f"{message} If its first row is data and not names, pass --no-header."
+    return message + (hint if hint.endswith("?") else "")

@@ -1,0 +1,105 @@
+"""Settles how one table writes numbers and dates, where a column alone does not show it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from automl.data.cells import Cells, Reading, arrow_text, is_text, matches
+from automl.data.dates import DATE_SHAPE, read_dates
+from automl.data.numbers import read_numbers
+from automl.errors import DataError
+from automl.settings.reading import ReadOptions
+
+_HINTS = "automl"
+_EVIDENCE_ROWS = 2000
+_EVIDENCE_COLUMNS = 200
+
+
+def hints(table: pd.DataFrame) -> dict[str, Any]:
+    """What the reader saw: `separator` for a text file, and `notes` on rows that it left out."""
+    return table.attrs.get(_HINTS, {})
+
+
+def add_hints(table: pd.DataFrame, **more: Any) -> None:
+    table.attrs[_HINTS] = hints(table) | more
+
+
+class Style:
+    """Reads a table's columns.
+
+    An ambiguous cell follows the user's option, then its column, then the other columns, then
+    the convention `learned` from the training data. Failing all, it is an error.
+    """
+
+    def __init__(self, table: pd.DataFrame, options: ReadOptions | None) -> None:
+        self._table = table
+        self._decimal = options.decimal if options else None
+        self._date_order = options.date_order if options else None
+
+    def numbers(self, name: str, cells: Cells, learned: str | None = None) -> Reading:
+        def settle(cell: str) -> str:
+            if mark := self.decimal or learned or self._usual_mark(cell):
+                return mark
+            raise DataError(
+                f"Column {name!r} holds {cell!r}, where the mark may be decimal or may group "
+                "thousands. Name the decimal mark with --decimal . or --decimal ,"
+            )
+
+        return read_numbers(cells, self._decimal, settle)
+
+    def dates(
+        self, name: str, cells: Cells, zone: str | None, learned: str | None = None
+    ) -> Reading:
+        def settle(cell: str) -> str:
+            if order := self.date_order or learned:
+                return order
+            raise DataError(
+                f"Column {name!r} holds dates such as {cell!r}, which may be day first or month "
+                "first. Say which with --date-order day-first or --date-order month-first."
+            )
+
+        return read_dates(cells, self._date_order, settle, zone)
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark that the table's columns show."""
+        return hints(self._table).get("decimal") or self._vote(
+            r"^\D{0,4}\d[\d ]*[.,][\d.,]+\D{0,4}$",
+            lambda cells: read_numbers(cells, None, lambda _: None),
+        )
+
+    @cached_property
+    def date_order(self) -> str | None:
+        """The order of day and month that the table's columns show."""
+        return hints(self._table).get("date_order") or self._vote(
+            DATE_SHAPE, lambda cells: read_dates(cells, None, lambda _: None, None)
+        )
+
+    def _vote(self, shape: str, read: Callable[[pd.Series], Reading]) -> str | None:
+        votes: Counter[str] = Counter()
+        for cells in self._written_columns():
+            if matches(arrow_text(cells), shape).any():
+                reading = read(cells)
+                if reading.convention and reading.unread_rows <= 0.05 * cells.count():
+                    votes[reading.convention] += 1
+        return next(iter(votes)) if len(votes) == 1 else None
+
+    def _written_columns(self) -> Iterator[pd.Series]:
+        # By name, so that the order of the columns changes nothing.
+        head = self._table.iloc[:_EVIDENCE_ROWS]
+        for name in sorted(head.columns)[:_EVIDENCE_COLUMNS]:
+            cells = head[name]
+            if is_text(cells):
+                yield cells
+            elif cells.dtype == object:
+                yield cells[[isinstance(cell, str) for cell in cells]].astype("str")
+
+    def _usual_mark(self, cell: str) -> str | None:
+        """Where the decimal mark is a comma, spreadsheets separate fields with semicolons."""
+        separator = hints(self._table).get("separator")
+        if "," in cell:
+            return "." if separator == "," or "$" in cell or "£" in cell else None
+        return None if separator == ";" or "€" in cell else "."

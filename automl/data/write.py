@@ -1,0 +1,145 @@
+"""Writes tables piece by piece. CSV output is safe to open in a spreadsheet."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.data.cells import arrow_text, is_missing, is_text, matches, plain
+from automl.errors import SettingsError, StorageError, listing
+from automl.files import atomic_path
+
+Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], None]
+
+_FORMULA = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
+_NUMBER = r"^ *[+-](?:\p{Sc}?[\d.,' \x{A0}\x{202F}]*(?:[eE][+-]?\d+)? ?[%\p{Sc}]?|inf|-)$"
+_TEXT = pa.large_string()
+
+
+def write_table(frames: Iterable[pd.DataFrame], out: Path | None) -> None:
+    """Write to `out` in the format of its suffix, all or nothing; None is CSV on stdout."""
+    if out is None:
+        sys.stdout.flush()
+        _write_delimited(frames, sys.stdout.buffer, ",")
+        sys.stdout.buffer.flush()
+        return
+    compressed = out.suffix.lower() == ".gz"
+    suffix = (out.with_suffix("") if compressed else out).suffix.lower()
+    if suffix not in _WRITERS:
+        raise SettingsError(
+            f"Cannot write {out}: end its name in {listing(filter(None, _WRITERS))}."
+        )
+    if out.exists() and not (out.is_file() or out.is_dir()):  # a pipe must not be replaced
+        with out.open("wb") as stream:
+            _WRITERS[suffix](frames, stream)
+        return
+    with (
+        atomic_path(out) as path,
+        pa.output_stream(path, compression="gzip" if compressed else None) as stream,
+    ):
+        _WRITERS[suffix](frames, stream)
+
+
+def _write_delimited(frames: Iterable[pd.DataFrame], stream: IO[bytes], separator: str) -> None:
+    def write(columns: list[pa.Array]) -> None:
+        blank = '""' if len(columns) == 1 else ""  # or the row would be an empty line
+        cells = [column.fill_null(blank) for column in columns]
+        lines = pc.binary_join_element_wise(*cells, pa.scalar(separator, _TEXT)).to_pylist()
+        stream.write("\n".join([*lines, ""]).encode())
+
+    for index, frame in enumerate(frames):
+        if index == 0:
+            names = _safe(pa.array(map(str, frame.columns), _TEXT), separator)
+            write([names[j : j + 1] for j in range(len(names))])
+        write([_csv_cells(plain(cells), separator) for _, cells in frame.items()])
+
+
+def _csv_cells(cells: pd.Series, separator: str) -> pa.Array:
+    if cells.dtype.kind in "fiu":
+        return pa.array(cells).cast(_TEXT)
+    return _safe(_as_text(cells), separator)
+
+
+def _as_text(cells: pd.Series) -> pa.Array:
+    return arrow_text(cells if is_text(cells) else cells.astype("str")).combine_chunks()
+
+
+def _safe(text: pa.Array, separator: str) -> pa.Array:
+    """Formulas defused with an apostrophe, and quotes where they are needed."""
+    formulas = matches(text, _FORMULA)
+    if formulas.any():
+        formulas &= ~matches(text, _NUMBER)
+        text = pc.if_else(formulas, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    # A spreadsheet in another locale would start a new cell at a bare semicolon or tab.
+    special = matches(text, f'["\r\n;\t{separator}]')
+    if special.any():
+        quote, nothing = pa.scalar('"', _TEXT), pa.scalar("", _TEXT)
+        doubled = pc.replace_substring(text, '"', '""')
+        text = pc.if_else(
+            special, pc.binary_join_element_wise(quote, doubled, quote, nothing), text
+        )
+    return text
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    import pyarrow.parquet as pq
+
+    writer = None
+    try:
+        for frame in frames:
+            table = pa.table({str(name): _arrow_cells(cells) for name, cells in frame.items()})
+            writer = writer or pq.ParquetWriter(stream, table.schema)
+            try:
+                table = table.cast(writer.schema)
+            except pa.ArrowException as error:
+                raise StorageError(
+                    f"A column changes type partway, which Parquet cannot hold: {error}. "
+                    "Write CSV or JSON Lines instead."
+                ) from error
+            writer.write_table(table)
+    finally:
+        if writer:
+            writer.close()
+
+
+def _arrow_cells(cells: pd.Series) -> pa.Array:
+    try:
+        array = pa.array(plain(cells))
+    except (pa.ArrowException, OverflowError):  # cells of several types
+        return _as_text(cells)
+    return array.cast(_TEXT) if pa.types.is_null(array.type) else array
+
+
+def _write_json_lines(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
+    # DataFrame.to_json would round floats to at most 15 digits.
+    encode = json.JSONEncoder(ensure_ascii=False, default=_json_cell).encode
+    for frame in frames:
+        names = list(map(str, frame.columns))
+        for_json = ([_finite(cell) for cell in row] for row in frame.to_numpy(object).tolist())
+        lines = [encode(dict(zip(names, row, strict=True))) for row in for_json]
+        stream.write("\n".join([*lines, ""]).encode())
+
+
+def _finite(cell: Any) -> Any:
+    return None if is_missing(cell) or (isinstance(cell, float) and np.isinf(cell)) else cell
+
+
+def _json_cell(cell: Any) -> Any:
+    if isinstance(cell, np.generic | np.ndarray):
+        return cell.tolist()
+    return cell.isoformat() if hasattr(cell, "isoformat") else str(cell)
+
+
+_WRITERS: dict[str, Writer] = {
+    **dict.fromkeys(["", ".csv", ".txt"], partial(_write_delimited, separator=",")),
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".parquet": _write_parquet,
+    **dict.fromkeys([".jsonl", ".ndjson"], _write_json_lines),
+}
