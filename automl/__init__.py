@@ -1,1 +1,31 @@
-"""A distributed AutoML sweeper."""
+"""A distributed AutoML sweeper: `automl.sweep` finds a model, and `automl.load` opens one."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from automl.errors import AutoMLError
+
+if TYPE_CHECKING:
+    from automl.controller import resume, sweep
+    from automl.model.file import load_model as load
+    from automl.run.results import Run
+
+__all__ = ["AutoMLError", "Run", "load", "resume", "sweep"]
+
+# Imported on first use, so that `automl --help` and a loaded model pay for no search code.
+_HOMES = {
+    "Run": "automl.run.results:Run",
+    "load": "automl.model.file:load_model",
+    "resume": "automl.controller:resume",
+    "sweep": "automl.controller:sweep",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'automl' has no attribute {name!r}")
+    return pkgutil.resolve_name(_HOMES[name])
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -48,3 +48,8 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
             f"{purpose} needs the {extra!r} extra. "
             f'From a clone of automl-sweeper, run: pip install ".[{extra}]"'
         )
+
+
+def printable(text: object) -> str:
+    """Text from a user's table, with nothing in it that a terminal would obey."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

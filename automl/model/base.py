@@ -22,6 +22,7 @@ class Card(Part):
     score: float
     validation: str
     settings: dict[str, Any]  # those of its sweep that shape the task; no paths or credentials
+    adjusted: bool = False  # whether its predictions pass through the task's `adjust`
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Model(Part, ABC):
 
     @abstractmethod
     def probe(self) -> np.ndarray:
-        """The vote's outputs for a few fixed, made-up inputs; they show if a library has drifted."""
+        """Outputs for a few fixed, made-up inputs; they show if a library has drifted."""
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:
         """Ways in which the rows look unlike the training data."""

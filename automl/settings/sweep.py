@@ -11,6 +11,7 @@ from automl.errors import SettingsError
 from automl.settings.base import FROM_PAIRS, Duration, Names, Options
 from automl.settings.columns import ColumnOptions
 from automl.settings.forecasting import ForecastOptions
+from automl.settings.reading import ReadOptions
 
 DEFAULT_BUDGET = 60.0
 
@@ -67,6 +68,10 @@ class Settings(SearchOptions, ForecastOptions, ColumnOptions):
         return cls.of(
             {key.replace("-", "_"): value for key, value in from_file.items()} | {**values}
         )
+
+    def reading(self) -> dict[str, Any]:
+        """The options that were given for reading tables."""
+        return self.model_dump(include=ReadOptions.model_fields.keys() & self.model_fields_set)
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

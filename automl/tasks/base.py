@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from automl.data.findings import Finding
 from automl.families.base import Family, Params, Shape, Stage
 from automl.metrics.base import Metric, Truth
+from automl.metrics.surrogate import SurrogateLoss
 from automl.settings.sweep import Settings
 
 
@@ -66,6 +67,18 @@ class Task(ABC):
         return [
             float(metric.function(self.truth.take(fold), predictions[fold])) for fold in self.folds
         ]
+
+    def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
+        """Each fold's score, for the ranking metric and the further ones."""
+        metrics = self.metrics | {self.metric.name: self.metric}
+        return {name: self.fold_scores(predictions, metric) for name, metric in metrics.items()}
+
+    def surrogate(self) -> SurrogateLoss:
+        return SurrogateLoss(self.metric.surrogate, self.truth.values, self.loss_weights())
+
+    def one_input(self) -> Any:
+        """What a predictor takes for one row, to time it on; None if there is no such thing."""
+        return None
 
     def loss_weights(self) -> np.ndarray | None:
         """How much each point's surrogate loss counts, so that the sum follows the metric."""

@@ -1,0 +1,189 @@
+"""The story of a sweep: read, plan, search, ensemble, save, report."""
+
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+from automl.data.read import read_table
+from automl.data.write import write_table
+from automl.errors import AutoMLError, SearchError, StorageError
+from automl.leaderboard.ensembles import Choice
+from automl.leaderboard.entry import Entry
+from automl.leaderboard.ranking import flat
+from automl.model.base import Model
+from automl.run.assembly import assemble, gather_vote
+from automl.run.folder import RunFolder
+from automl.run.journal import Verdict
+from automl.run.results import Run
+from automl.run.snapshot import Job, restore_job, store_job
+from automl.search.clock import Clock
+from automl.search.engine import Engine, Layout
+from automl.search.interrupts import on_interrupt
+from automl.search.loop import FINISH_SECONDS, Reason, SearchLoop
+from automl.search.planner import Planner
+from automl.search.pool import Pool
+from automl.search.progress import Progress
+from automl.search.refit import refit_members
+from automl.search.space import Space, load_space, names_estimators
+from automl.search.trial import thread_pools
+from automl.settings.sweep import SearchOptions, Settings
+from automl.tasks.planning import plan_task
+
+_STOPPED: dict[Reason, str] = {
+    "time": "the time budget ran out",
+    "trials": "the trial count was reached",
+    "target": "the target score was reached",
+    "interrupt": "the sweep was interrupted",
+    "exhausted": "every configuration was tried",
+    "converged": "more search had stopped helping",
+}
+
+
+def sweep(
+    data: Any, target: str | None = None, *, config: Path | str | None = None, **options: Any
+) -> Run:
+    """Search for the best model of `target` in `data`: a path, URL, frame or sample's name.
+
+    The options are those of `automl sweep --help`, with underscores; they win over `config`.
+    """
+    started = time.monotonic()
+    named = {} if target is None else {"target": target}
+    return start_sweep(data, Settings.with_config(options | named, config), started)
+
+
+def resume(run: Path | str, *, trust: bool = False, **options: Any) -> Run:
+    """Go on with a stopped or finished run. `time_budget` and `max_trials` are added to it."""
+    return resume_sweep(run, options, trust, time.monotonic())
+
+
+def start_sweep(data: Any, settings: Settings, started: float) -> Run:
+    RunFolder.check_free(settings.out)
+    table = read_table(data, settings)
+    job = Job(table, settings, plan_task(table, settings))
+    space, layout = load_space(job.task, settings), Layout.choose(job.task, settings)
+    folder = RunFolder.create(settings.out)
+    with folder.locked():
+        store_job(folder, job, data)
+        return _Sweep(job, space, layout, folder, started).run()
+
+
+def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started: float) -> Run:
+    # A Python caller has to hand over again any function or estimator that has no importable name.
+    again = {name: options[name] for name in ("metric", "space") if name in options}
+    search = SearchOptions.of({k: v for k, v in options.items() if k not in again})
+    folder = RunFolder.open(run)
+    with folder.locked():
+        limits = {"time_budget", "max_trials", "target_score"}
+        changes = search.model_dump(include=search.model_fields_set | limits)
+        job = restore_job(folder, changes | again, trust)
+        if names_estimators(job.settings) and not (trust or "space" in again):
+            raise StorageError(
+                "This run searches custom estimators, which would be imported and run. "
+                "If you trust the run, pass --trust (in Python, trust=True)."
+            )
+        space, layout = load_space(job.task, job.settings), Layout.choose(job.task, job.settings)
+        return _Sweep(job, space, layout, folder, started).run()
+
+
+class _Sweep:
+    def __init__(
+        self, job: Job, space: Space, layout: Layout, folder: RunFolder, started: float
+    ) -> None:
+        self.job, self.task, self.settings = job, job.task, job.settings
+        self.space, self.layout, self.folder = space, layout, folder
+        self.clock = Clock(started, self.settings.budget)
+        self.progress = Progress(self.clock, self.task.metric, self.settings.quiet)
+        self.planner = Planner(
+            space, self.task, self.settings, self.clock, layout.workers, layout.threads
+        )
+        self.pool = Pool(self.task, folder, self.settings.max_latency_ms)
+        self.loop = SearchLoop(self.planner, self.pool, self.settings, self.clock)
+        self.trust = names_estimators(self.settings)
+
+    def run(self) -> Run:
+        engine = Engine(self.task, self.loop.dispatch, self.layout, self.settings)
+        with (
+            self.progress,
+            on_interrupt(self.loop.interrupt),
+            warnings.catch_warnings(action="ignore"),
+            thread_pools().limit(limits=self.layout.threads),
+        ):
+            self._announce()
+            try:
+                engine.start()
+                reason = self.loop.run(self.progress, self._checkpoint)
+                return self._finish(reason)
+            finally:
+                engine.stop()
+
+    def _announce(self) -> None:
+        for line in self.task.describe():
+            self.progress.say(line)
+        for finding in self.task.findings:
+            self.progress.say(f"Guardrail ({finding.check}): {finding.message}")
+        self.progress.say(
+            f"Ranking by {self.task.metric.name} over {self.task.validation}; "
+            f"{self.layout.describe()}. Run folder: {self.folder.path}"
+        )
+
+    def _checkpoint(self) -> None:
+        ensembles, choice = self.pool.ensembler().all_choices()
+        vote = gather_vote(self.folder, choice, self.trust)
+        self._save(assemble(self.task, self.settings, choice, vote), _verdict(ensembles, choice))
+
+    def _finish(self, reason: Reason) -> Run:
+        if not self.planner.has_model:
+            self._explain_lack_of_model()
+        ensembles, choice = self.pool.ensembler().all_choices()
+        verdict = _verdict(ensembles, choice)
+        verdict.stopped = _STOPPED[reason]
+        verdict.entries += self.planner.skipped(f"{verdict.stopped} before its turn")
+        verdict.notes = self.loop.advice(reason, choice.entry)
+        model = self._final_model(choice, verdict)
+        if self.task.held_out is not None:
+            try:
+                verdict.test_scores = model.evaluate(self.task.held_out, **self.settings.reading())
+            except AutoMLError as error:
+                verdict.notes.append(f"The test rows could not be scored: {error}")
+        run = self._save(model, verdict)
+        write_table([self.task.validation_table(choice.scored)], self.folder.out_of_fold_file)
+        return run
+
+    def _explain_lack_of_model(self) -> None:
+        references = {name for name, each in self.space.families.items() if each.always}
+        if references == self.space.families.keys() and self.pool.candidates:
+            return
+        failures = [entry for entry in self.pool.entries if entry.status == "failed"]
+        if failures:
+            cause = f"All trials failed. The first, {failures[0].model}: {failures[0].note}"
+        else:
+            notes = [f"{entry.family}: {entry.note}" for entry in self.planner.skipped("no time")]
+            cause = f"No family could be tried. {'; '.join(notes)}"
+        raise SearchError(cause)
+
+    def _final_model(self, choice: Choice, verdict: Verdict) -> Model:
+        vote = gather_vote(self.folder, choice, self.trust)
+        if self.task.refits:
+            families = {name: each.family for name, each in self.space.families.items()}
+            seconds = self.clock.left() - FINISH_SECONDS * 0.7
+            if stale := refit_members(
+                self.task, vote.members, families, self.layout.cores, seconds
+            ):
+                verdict.notes.append(
+                    f"Not fitted again on the newest rows, for lack of time: {', '.join(stale)}."
+                )
+        return assemble(self.task, self.settings, choice, vote)
+
+    def _save(self, model: Model, verdict: Verdict) -> Run:
+        model.save(self.folder.model_file)
+        self.folder.journal.add_verdict(verdict)
+        run = Run(self.folder.path, self.trust)
+        run.model = model
+        write_table([flat(run.leaderboard)], self.folder.leaderboard_file)
+        return run
+
+
+def _verdict(ensembles: list[Choice], selected: Choice) -> Verdict:
+    entries: dict[str, Entry] = {each.entry.model: each.entry for each in [*ensembles, selected]}
+    return Verdict(selected.entry.model, list(entries.values()))

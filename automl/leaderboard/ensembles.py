@@ -1,0 +1,182 @@
+"""Builds the ensembles, scores them fairly, and picks the model to save."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from automl.errors import SettingsError, did_you_mean
+from automl.leaderboard.entry import BASELINE, ENSEMBLE, Entry
+from automl.leaderboard.greedy import Greedy
+from automl.leaderboard.ranking import best_of_each_family, ranked
+from automl.model.vote import Rule, combine
+from automl.tasks.base import Task
+
+GREEDY = "greedy_ensemble"
+_PICKED_NOTE = "scored as the best model of the other folds, since a winner's own score flatters it"
+
+Weights = dict[str, float]
+
+
+@dataclass
+class Choice:
+    """A leaderboard row that can become a model."""
+
+    entry: Entry
+    rule: Rule
+    members: list[Entry]
+    weights: Weights
+    predictions: np.ndarray  # for each fold, with weights chosen on the other folds
+    scored: np.ndarray  # the same after any calibration
+    adjusted: bool = False
+
+
+def score_weights(scores: Sequence[float], greater_is_better: bool) -> np.ndarray:
+    """Weights in proportion to the scores, or to their inverses where lower is better."""
+    values = np.array(scores, float)
+    if not greater_is_better:
+        values = (
+            1 / np.maximum(values, 1e-300) if (values >= 0).all() else np.nanmax(values) - values
+        )
+    values = np.nan_to_num(values, nan=0).clip(0)
+    return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
+
+
+class Ensembler:
+    """Works on finished trials whose predictions are at hand."""
+
+    def __init__(
+        self,
+        task: Task,
+        trials: Sequence[Entry],
+        predictions: Mapping[str, np.ndarray],
+        max_latency_ms: float | None = None,
+    ) -> None:
+        self.task, self.predictions = task, predictions
+        self.trials = {trial.model: trial for trial in sorted(trials, key=lambda e: e.number)}
+        self.allowance = max_latency_ms or np.inf
+
+    def single(self, name: str) -> Choice:
+        trial, predictions = self.trials[name], self.predictions[name].astype(float)
+        return Choice(trial, "mean", [trial], {name: 1.0}, predictions, predictions)
+
+    def named(self, name: str) -> Choice:
+        """Any ensemble, or any trial whose predictions are at hand."""
+        builders = self._builders()
+        if name not in builders and name not in self.trials:
+            hint = did_you_mean(name, [*builders, *self.trials])
+            raise SettingsError(f"The run keeps no predictions of {name!r}.{hint}")
+        return builders[name]() if name in builders else self.single(name)
+
+    def _builders(self) -> dict[str, Callable[[], Choice]]:
+        if not self.task.blends:
+            return {}
+        votes = {"majority_vote": self.majority_vote, "weighted_vote": self.weighted_vote}
+        return {GREEDY: self.greedy} | (votes if len(self._family_leaders(None)) > 1 else {})
+
+    def best_single(self) -> Choice:
+        """The best trial, with the score of picking it on some folds and testing it on another."""
+
+        def weigh(fold: int | None) -> Weights:
+            return {self._ranked(self._quick_enough(), fold)[0].model: 1.0}
+
+        picked = self._cross_fit("", "mean", weigh)
+        choice = self.single(*picked.weights)
+        if picked.entry.fold_scores != choice.entry.fold_scores:
+            scores = {"fold_scores": picked.entry.fold_scores, "metrics": picked.entry.metrics}
+            choice.entry = replace(choice.entry, note=_PICKED_NOTE, **scores)  # type: ignore[arg-type]
+        return choice
+
+    def majority_vote(self) -> Choice:
+        def weigh(fold: int | None) -> Weights:
+            voters = self._family_leaders(fold)
+            return {voter.model: 1 / len(voters) for voter in voters}
+
+        rule: Rule = "majority" if self.task.metric.surrogate == "log" else "median"
+        return self._cross_fit("majority_vote", rule, weigh)
+
+    def weighted_vote(self) -> Choice:
+        def weigh(fold: int | None) -> Weights:
+            voters = self._family_leaders(fold)
+            scores = [voter.score for voter in voters]
+            weights = score_weights(scores, self.task.metric.greater_is_better)
+            return {voter.model: float(w) for voter, w in zip(voters, weights, strict=True) if w}
+
+        return self._cross_fit("weighted_vote", "mean", weigh)
+
+    def greedy(self) -> Choice:
+        return self._cross_fit(GREEDY, "mean", self.greedy_weigher(), adjusted=True)
+
+    def greedy_weigher(self) -> Callable[[int | None], Weights]:
+        trials = self._quick_enough()
+        greedy = Greedy(
+            self.task.surrogate(),
+            [self.predictions[trial.model] for trial in trials],
+            np.nan_to_num([trial.predict_ms for trial in trials]).tolist(),
+            self.allowance,
+        )
+
+        def weigh(fold: int | None) -> Weights:
+            weights = greedy.weights() if fold is None else greedy.weights(self.task.folds[fold])
+            return {trial.model: float(w) for trial, w in zip(trials, weights, strict=True) if w}
+
+        return weigh
+
+    def all_choices(self) -> tuple[list[Choice], Choice]:
+        """Every ensemble, and the model to save. An ensemble that fails is listed as failed."""
+        single = self.best_single()
+        if not self.task.blends:
+            return [], single
+        ensembles, selected = [], single
+        for name, build in self._builders().items():
+            try:
+                ensembles.append(build())
+            except Exception as error:
+                entry = Entry(name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}")
+                ensembles.append(replace(single, entry=entry))
+        loss, greedy = self.task.metric.loss, ensembles[0]
+        if greedy.entry.status == "ok" and loss(greedy.entry.score) <= loss(single.entry.score):
+            selected = greedy
+        return ensembles, selected
+
+    def _quick_enough(self) -> list[Entry]:
+        trials = list(self.trials.values())
+        quick = [trial for trial in trials if not trial.predict_ms > self.allowance]
+        return quick or [min(trials, key=lambda trial: trial.predict_ms)]
+
+    def _ranked(self, trials: Sequence[Entry], without: int | None) -> list[Entry]:
+        """The trials as they score, and rank, without one fold."""
+        if without is not None:
+            trials = [
+                replace(trial, fold_scores=np.delete(trial.fold_scores, without).tolist(), loss=0)
+                for trial in trials
+            ]
+        return ranked(trials, self.task.metric.greater_is_better)
+
+    def _family_leaders(self, without: int | None) -> list[Entry]:
+        trials = [trial for trial in self.trials.values() if trial.family != BASELINE]
+        return best_of_each_family(self._ranked(trials, without))
+
+    def _cross_fit(
+        self, name: str, rule: Rule, weigh: Callable[[int | None], Weights], adjusted: bool = False
+    ) -> Choice:
+        parts = []
+        for index, fold in enumerate(self.task.folds):
+            weights = weigh(index)
+            members = [self.predictions[member][fold] for member in weights]
+            parts.append(combine(rule, members, list(weights.values())))
+        predictions = np.concatenate(parts)
+        weights = dict(sorted(weigh(None).items(), key=lambda item: -item[1]))
+        trials = [self.trials[member] for member in weights]
+        entry = Entry(
+            name,
+            ENSEMBLE,
+            params={"rule": rule},
+            fit_seconds=sum(trial.fit_seconds for trial in trials),
+            predict_ms=sum(trial.predict_ms for trial in trials),
+            members=weights,
+            loss=-np.inf if adjusted else np.inf,  # ties with its only member go to the ensemble
+        )
+        scored = self.task.adjust(predictions) if adjusted else predictions
+        entry.record_scores(self.task.scores(scored), self.task.metric.name)
+        return Choice(entry, rule, trials, weights, predictions, scored, adjusted)

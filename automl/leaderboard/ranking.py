@@ -1,0 +1,94 @@
+"""Turns entries into the leaderboard's table."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from automl.leaderboard.entry import ENSEMBLE, Entry
+
+TIE_SIGNIFICANCE = 0.05
+
+
+def ranked(entries: Iterable[Entry], greater_is_better: bool) -> list[Entry]:
+    """Finished entries, best first."""
+    sign = -1 if greater_is_better else 1
+    finished = [entry for entry in entries if entry.status == "ok"]
+    return sorted(
+        finished, key=lambda e: (np.nan_to_num(sign * e.score, nan=np.inf), e.loss, e.number)
+    )
+
+
+def best_of_each_family(entries: Sequence[Entry]) -> list[Entry]:
+    """The first entry of each family, in their order."""
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        first.setdefault(entry.family, entry)
+    return list(first.values())
+
+
+def leaderboard_table(
+    entries: Sequence[Entry], greater_is_better: bool, selected: str | None
+) -> pd.DataFrame:
+    """Ranked rows, then failures, then the families that have no ranked row and why."""
+    finished = ranked(entries, greater_is_better)
+    failed = [entry for entry in entries if entry.status == "failed"]
+    shown = {entry.family for entry in finished + failed}
+    absent = best_of_each_family([entry for entry in entries if entry.family not in shown])
+    metrics = list(finished[0].metrics) if finished else []
+    rows = [
+        {
+            "rank": position if entry.status == "ok" else None,
+            "model": entry.model,
+            "family": entry.family,
+            "score": entry.score,
+            "score_std": entry.score_std,
+            "fit_seconds": round(entry.fit_seconds, 3),
+            "predict_ms": round(entry.predict_ms, 3),
+            "selected": entry.model == selected,
+            "status": entry.status,
+            **{name: entry.metrics.get(name, np.nan) for name in metrics},
+            "fold_scores": entry.fold_scores,
+            "params": entry.params,
+            "members": entry.members,
+            "note": entry.note,
+        }
+        for position, entry in enumerate(finished + failed + absent, start=1)
+    ]
+    columns = list(rows[0]) if rows else ["rank", "model", "family", "score"]
+    return pd.DataFrame(rows, columns=columns).astype({"rank": "Int64"})
+
+
+def by_family(table: pd.DataFrame) -> pd.DataFrame:
+    """Each family's best row, and whether the folds can tell it from the best single model."""
+    best = table.drop_duplicates("family").reset_index(drop=True)
+    singles = best[(best["family"] != ENSEMBLE) & best["rank"].notna()]
+    tied = [
+        bool(folds) and not _differs(folds, singles["fold_scores"].iloc[0])
+        for folds in best.get("fold_scores", ())
+    ]
+    # An ensemble above the best single model leads; it has nothing to catch up with.
+    leads = (best["rank"] == 1).fillna(False).to_numpy(bool)
+    best.insert(min(8, best.shape[1]), "tied_with_leader", np.array(tied, bool) | leads)
+    return best
+
+
+def _differs(scores: Sequence[float], others: Sequence[float]) -> bool:
+    """A paired t-test, widened because folds share training rows (Nadeau and Bengio, 2003)."""
+    from scipy.special import stdtr
+
+    gaps = np.subtract(scores, others)
+    gaps = gaps[np.isfinite(gaps)]
+    if len(gaps) < 2 or not gaps.any():
+        return False
+    error = np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + 1 / (len(gaps) - 1)))
+    return not error or 2 * stdtr(len(gaps) - 1, -abs(gaps.mean()) / error) < TIE_SIGNIFICANCE
+
+
+def flat(leaderboard: pd.DataFrame) -> pd.DataFrame:
+    """With lists and dicts as JSON text, as CSV needs them."""
+    nested = leaderboard.columns.intersection(["fold_scores", "params", "members"])
+    return leaderboard.assign(
+        **{name: [json.dumps(cell, default=repr) for cell in leaderboard[name]] for name in nested}
+    )

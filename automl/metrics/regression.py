@@ -1,0 +1,87 @@
+"""Regression metrics. Each takes `(truth, predictions)`."""
+
+import numpy as np
+
+from automl.metrics.base import Metric, Truth
+
+
+def _mean(truth: Truth, values: np.ndarray) -> float:
+    return float(np.average(values, weights=truth.weights))
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole > 0 else np.nan
+
+
+def _own_mean(truth: Truth) -> np.ndarray:
+    return np.full((len(truth), 1), _mean(truth, truth.values))
+
+
+def mae(truth: Truth, predictions: np.ndarray) -> float:
+    return _mean(truth, np.abs(truth.values - predictions[:, 0]))
+
+
+def rmse(truth: Truth, predictions: np.ndarray) -> float:
+    return _mean(truth, np.square(truth.values - predictions[:, 0])) ** 0.5
+
+
+def normalized_mae(truth: Truth, predictions: np.ndarray) -> float:
+    return _ratio(mae(truth, predictions), float(np.ptp(truth.values)))
+
+
+def normalized_rmse(truth: Truth, predictions: np.ndarray) -> float:
+    return _ratio(rmse(truth, predictions), float(np.ptp(truth.values)))
+
+
+def relative_absolute_error(truth: Truth, predictions: np.ndarray) -> float:
+    if not np.ptp(truth.values):
+        return np.nan
+    return _ratio(mae(truth, predictions), mae(truth, _own_mean(truth)))
+
+
+def relative_squared_error(truth: Truth, predictions: np.ndarray) -> float:
+    if not np.ptp(truth.values):
+        return np.nan
+    return _ratio(rmse(truth, predictions), rmse(truth, _own_mean(truth))) ** 2
+
+
+def r2(truth: Truth, predictions: np.ndarray) -> float:
+    return 1 - relative_squared_error(truth, predictions)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[groups]
+
+
+def spearman(truth: Truth, predictions: np.ndarray) -> float:
+    """A constant prediction scores 0."""
+    true, predicted = _ranks(truth.values), _ranks(predictions[:, 0])
+    true, predicted = true - _mean(truth, true), predicted - _mean(truth, predicted)
+    spread = (_mean(truth, true**2) * _mean(truth, predicted**2)) ** 0.5
+    return _mean(truth, true * predicted) / spread if spread > 1e-9 else 0.0
+
+
+def mape(truth: Truth, predictions: np.ndarray) -> float:
+    """A fraction, over the rows whose true value is not 0."""
+    defined = truth.values != 0
+    if not defined.any():
+        return np.nan
+    truth = truth.take(defined)
+    return _mean(truth, np.abs(1 - predictions[defined, 0] / truth.values))
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("rmse", rmse, False, "squared"),
+        Metric("mae", mae, False, "absolute"),
+        Metric("r2", r2, True, "squared"),
+        Metric("normalized_rmse", normalized_rmse, False, "squared"),
+        Metric("normalized_mae", normalized_mae, False, "absolute"),
+        Metric("relative_squared_error", relative_squared_error, False, "squared"),
+        Metric("relative_absolute_error", relative_absolute_error, False, "absolute"),
+        Metric("spearman", spearman, True, "squared"),
+        Metric("mape", mape, False, "absolute"),
+    )
+}

@@ -1,0 +1,123 @@
+"""The saved classifier and regressor."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.schema import Schema
+from automl.data.target import Target
+from automl.errors import DataError, SettingsError
+from automl.metrics import calibration, classification, regression
+from automl.metrics.base import Truth
+from automl.model.base import Card
+from automl.model.conformal import Conformal
+from automl.model.tabular import TabularModel, read_rows
+from automl.model.vote import Vote
+from automl.settings.predicting import PredictOptions
+from automl.tasks.classification import class_columns
+
+if TYPE_CHECKING:
+    from automl.tasks.classification import Classification
+    from automl.tasks.regression import Regression
+
+DEFAULT_LEVEL = 80.0
+
+
+@dataclass
+class SupervisedModel(TabularModel):
+    target: Target
+
+    def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
+        """The truth, with any weights, and the outputs of the rows that have a target."""
+        values = self.target.encode(table, options)
+        known = ~np.isnan(values)
+        if not known.any():
+            raise DataError(f"No row has a value for {self.target.name!r}, so none can be scored.")
+        weights = None
+        if (name := self.card.settings.get("weight_column")) in table.columns:
+            schema = Schema.infer(table[[name]], options, {name: "number"})
+            weights = schema.parse(table, options)[name].to_numpy()
+            if not ((weights[known] >= 0).all() and weights[known].sum() > 0):
+                raise DataError(f"The weights in {name!r} must all be numbers from 0 up.")
+        return Truth(values, weights).take(known), self.outputs(table, options)[known]
+
+
+@dataclass
+class Classifier(SupervisedModel):
+    threshold: float
+    power: float
+
+    @classmethod
+    def build(cls, card: Card, vote: Vote, task: "Classification", predictions: np.ndarray) -> Self:
+        power = 1.0
+        if card.adjusted:
+            power = calibration.fit_power(task.truth, predictions, task.folds)[0]
+        threshold = task.thresholds(calibration.sharpen(predictions, power))[0]
+        return cls(card, vote, task.dataset.encoder, task.target, threshold, power)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of `predict_proba`'s columns."""
+        return self.target.labels(np.arange(len(self.target.classes or ())))
+
+    def finish(self, voted: np.ndarray) -> np.ndarray:
+        return calibration.sharpen(voted, self.power)
+
+    def predict_proba(self, rows: Any, **options: Any) -> np.ndarray:
+        return self.outputs(*read_rows(rows, options))
+
+    def cut(self, options: PredictOptions) -> float:
+        if options.threshold is None:
+            return self.threshold
+        if len(self.classes_) > 2:
+            raise SettingsError(
+                f"--threshold needs two classes; this model has {len(self.classes_)}."
+            )
+        return options.threshold
+
+    def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
+        return class_columns(self.target, outputs, self.cut(options))
+
+    def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
+        truth, outputs = super().labelled(table, options)
+        codes = truth.values.astype(int)
+        return classification.ClassTruth(codes, truth.weights, self.target.positive), outputs
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        table, given = read_rows(rows, options)
+        truth, outputs = self.labelled(table, given)
+        return {
+            name: metric.function(truth, outputs, self.cut(given))
+            for name, metric in classification.METRICS.items()
+        }
+
+
+@dataclass
+class Regressor(SupervisedModel):
+    intervals: Conformal
+
+    @classmethod
+    def build(cls, card: Card, vote: Vote, task: "Regression", predictions: np.ndarray) -> Self:
+        intervals = Conformal.fit(task.truth.values, predictions[:, 0], task.has_negatives)
+        return cls(card, vote, task.dataset.encoder, task.target, intervals)
+
+    def predict(self, rows: Any, **options: Any) -> np.ndarray:
+        return self.outputs(*read_rows(rows, options))[:, 0]
+
+    def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
+        if options.threshold is not None:
+            raise SettingsError("--threshold needs two classes; this model predicts a number.")
+        lower, upper = self.intervals.around(outputs[:, 0], options.level or DEFAULT_LEVEL)
+        return {"prediction": outputs[:, 0], "lower": lower, "upper": upper}
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        table, given = read_rows(rows, options)
+        truth, outputs = self.labelled(table, given)
+        scores = {
+            name: metric.function(truth, outputs) for name, metric in regression.METRICS.items()
+        }
+        bounds = self.columns(outputs, given)
+        covered = (bounds["lower"] <= truth.values) & (truth.values <= bounds["upper"])
+        return scores | {"coverage": float(np.average(covered, weights=truth.weights))}

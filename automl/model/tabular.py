@@ -1,0 +1,70 @@
+"""What models that predict row by row share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from automl.data.encoder import Encoder
+from automl.data.read import read_table
+from automl.errors import DataError
+from automl.model.base import Model
+from automl.settings.predicting import PredictOptions
+
+# Recipes and members make temporaries of a few kilobytes a row.
+_BLOCK_ROWS = 50_000
+_NO_OPTIONS = PredictOptions.model_construct()
+
+
+@dataclass
+class TabularModel(Model):
+    encoder: Encoder
+
+    @abstractmethod
+    def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
+        """The columns that stand for `outputs` in a table; the first is `prediction`."""
+
+    def outputs(self, table: pd.DataFrame, options: PredictOptions = _NO_OPTIONS) -> np.ndarray:
+        """One row for each of the table's: class probabilities, or a single value."""
+        features = self.encoder.encode(table, options)
+        if len(features) <= _BLOCK_ROWS:
+            return self.finish(self.vote.predict(features))
+        blocks = [
+            slice(start, start + _BLOCK_ROWS) for start in range(0, len(features), _BLOCK_ROWS)
+        ]
+        return self.finish(
+            np.concatenate([self.vote.predict(features.take(rows)) for rows in blocks])
+        )
+
+    def finish(self, voted: np.ndarray) -> np.ndarray:
+        return voted
+
+    def predict(self, rows: Any, **options: Any) -> np.ndarray:
+        table, given = read_rows(rows, options)
+        return self.columns(self.outputs(table, given), given)["prediction"]
+
+    def predict_table(self, rows: Any, **options: Any) -> pd.DataFrame:
+        table, given = read_rows(rows, options)
+        added = pd.DataFrame(self.columns(self.outputs(table, given), given), index=table.index)
+        # Scoring a scored file again must not lose the earlier columns or hide the new ones.
+        renamed = {}
+        for name in table.columns.intersection(added.columns):
+            renamed[name] = f"{name}_input"
+            while renamed[name] in table.columns:
+                renamed[name] += "_input"
+        return pd.concat([table.rename(columns=renamed), added], axis=1)
+
+    def probe(self) -> np.ndarray:
+        return self.outputs(self.encoder.examples())
+
+    def warnings(self, rows: Any, **options: Any) -> list[str]:
+        return self.encoder.drift(*read_rows(rows, options))
+
+
+def read_rows(rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, PredictOptions]:
+    if rows is None:
+        raise DataError("This model needs rows to score: give it a table.")
+    given = PredictOptions.of(options) if options else _NO_OPTIONS
+    return read_table(rows, given), given

@@ -1,0 +1,61 @@
+"""Makes a model from a leaderboard row and the fold models that the run keeps."""
+
+from typing import Any
+
+from automl.leaderboard.ensembles import Choice
+from automl.model.base import Card, Model
+from automl.model.building import build_model
+from automl.model.vote import Member, Vote
+from automl.run.folder import RunFolder
+from automl.settings.columns import ColumnOptions
+from automl.settings.forecasting import ForecastOptions
+from automl.settings.sweep import Settings
+from automl.tasks.base import Task
+
+_SHAPE_THE_TASK = {*ColumnOptions.model_fields, *ForecastOptions.model_fields} - {"query", "test"}
+_SHAPE_THE_TASK |= {"metric", "greater_is_better", "threshold", "monotone", "clusters"}
+
+
+def plain_settings(settings: Settings) -> dict[str, Any]:
+    """The options that were given, as JSON values. Functions are kept by name."""
+    given = {name: getattr(settings, name) for name in sorted(settings.model_fields_set)}
+    for name in ("out", "test", "address", "quiet"):
+        given.pop(name, None)
+    if callable(metric := given.get("metric")):
+        given["metric"] = f"{metric.__module__}:{getattr(metric, '__qualname__', 'custom')}"
+    return given
+
+
+def gather_vote(folder: RunFolder, choice: Choice, trust: bool) -> Vote:
+    members = [
+        Member(
+            trial.model,
+            trial.family,
+            {name: _storable(value) for name, value in trial.params.items()},
+            trial.stages,
+            choice.weights[trial.model],
+            folder.trial_predictors(trial.model, trust),
+        )
+        for trial in choice.members
+    ]
+    return Vote(choice.rule, members)
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_storable, value))
+    return value if value is None or isinstance(value, str | int | float) else repr(value)
+
+
+def assemble(task: Task, settings: Settings, choice: Choice, vote: Vote) -> Model:
+    kept = {key: value for key, value in plain_settings(settings).items() if key in _SHAPE_THE_TASK}
+    card = Card(
+        choice.entry.model,
+        task.name,
+        task.metric.name,
+        choice.entry.score,
+        task.validation,
+        kept,
+        choice.adjusted,
+    )
+    return build_model(card, vote, task, choice.predictions)

@@ -1,0 +1,74 @@
+"""A run, as a Python user sees it."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from automl.leaderboard import ranking
+from automl.leaderboard.entry import Entry
+from automl.model.base import Model
+from automl.model.file import load_model
+from automl.run.folder import RunFolder
+from automl.run.journal import Verdict
+
+
+class Run(os.PathLike[str]):
+    """Reads a run folder, whether its sweep has finished, is going on or was killed."""
+
+    def __init__(self, path: Path | str, trust: bool = False) -> None:
+        self.folder = RunFolder.open(path)
+        self.path, self.info, self.trust = self.folder.path, self.folder.info(), trust
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.folder.journal.verdict() or Verdict("", [])
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Every trial, ensemble and skipped family."""
+        trials = self.folder.journal.trials()
+        return list({entry.model: entry for entry in trials + self.verdict.entries}.values())
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """One row a model, best first."""
+        greater_is_better = self.info.greater_is_better
+        return ranking.leaderboard_table(self.entries, greater_is_better, self.verdict.selected)
+
+    @property
+    def by_family(self) -> pd.DataFrame:
+        """Each family's best row; `tied_with_leader` marks those the folds cannot tell apart."""
+        return ranking.by_family(self.leaderboard)
+
+    @cached_property
+    def model(self) -> Model:
+        return load_model(self.path, self.trust)
+
+    @property
+    def test_scores(self) -> dict[str, float]:
+        """The saved model's scores on `--test` or `--test-fraction`; empty without either."""
+        return self.verdict.test_scores
+
+    @property
+    def guardrails(self) -> list[dict[str, Any]]:
+        return json.loads(self.folder.guardrails_file.read_bytes())
+
+    def out_of_fold(self, model: str | None = None) -> pd.DataFrame:
+        """Each validation row's prediction by models that did not train on it."""
+        from automl.leaderboard.ensembles import Ensembler
+        from automl.run.snapshot import restore_job
+
+        job = restore_job(self.folder, {}, self.trust)
+        kept = self.folder.kept(self.folder.journal.trials())
+        ensembler = Ensembler(job.task, *kept, job.settings.max_latency_ms)
+        return job.task.validation_table(ensembler.named(model or self.verdict.selected).scored)

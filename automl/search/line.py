@@ -1,0 +1,108 @@
+"""One family's share of the search: what it has tried, what it costs, and what it tries next."""
+
+import json
+import math
+import statistics
+import zlib
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from automl.leaderboard.entry import Entry
+from automl.search.ranges import Choices
+from automl.search.space import FamilySpace
+from automl.tasks.base import Task
+
+if TYPE_CHECKING:
+    from automl.search.proposer import Proposer
+
+MAX_FAILURES = 3
+# Charged for every trial, so that quick families do not flood the leaderboard.
+LEAST_TRIAL_SECONDS = 0.25
+_PROPOSAL_TRIES = 6
+_TRIALS_BEFORE_PRUNING = 3
+
+
+class Line:
+    def __init__(self, space: FamilySpace, task: Task, seed: int, timed: bool) -> None:
+        """Unless `timed`, costs are estimates alone, so that no choice depends on a clock."""
+        self.space, self.task, self.timed = space, task, timed
+        self.seed = (seed + zlib.crc32(space.name.encode())) % 2**31
+        self.fits = len(task.fits(space.family))
+        self.starts: deque[dict[str, Any]] = deque()
+        self.entries: list[Entry] = []
+        self.tried: set[str] = set()
+        self.spent = 0.0
+        self.best_loss = math.inf
+        self.failures = 0
+        self.slowness: deque[float] = deque(maxlen=5)  # measured over estimated time
+        self.first_losses: deque[float] = deque(maxlen=30)
+        self.proposes = not space.grid and any(
+            not isinstance(each, Choices) or len(each.choices) > 1
+            for each in space.parameters.values()
+        )
+        self._proposer: Proposer | None = None
+        self._told = 0
+
+    @property
+    def retired(self) -> bool:
+        return self.failures >= MAX_FAILURES and self.best_loss == math.inf and not self.space.grid
+
+    def seconds(self, params: dict[str, Any], measured: bool = True) -> float:
+        """What a whole trial is expected to take."""
+        slowness = statistics.median(self.slowness) if self.slowness and measured else 1
+        return slowness * self.fits * self.space.family.seconds(self.task.shape, params)
+
+    def normalised(self, params: dict[str, Any]) -> dict[str, Any]:
+        # A user's estimator may have parameters whose names mean something else to the task.
+        return params if self.space.family.foreign else dict(self.task.normalise(params))
+
+    def is_new(self, params: dict[str, Any]) -> bool:
+        return _key(params) not in self.tried
+
+    def begin(self, planned: dict[str, Any], params: dict[str, Any]) -> None:
+        self.tried.add(_key(planned))
+        self.spent += max(self.seconds(params, measured=False), LEAST_TRIAL_SECONDS)
+
+    def record(self, entry: Entry) -> None:
+        """Take the result of a trial that `begin` was told of."""
+        self.entries.append(entry)
+        self.failures += entry.status == "failed"
+        estimate = self.seconds(entry.params, measured=False)
+        if self.timed:
+            self.spent += max(entry.fit_seconds, LEAST_TRIAL_SECONDS)
+            self.spent -= max(estimate, LEAST_TRIAL_SECONDS)
+            ratio = entry.fit_seconds / max(estimate, 1e-3)
+            if entry.status == "timed out":
+                self.slowness.append(ratio * self.fits)
+            elif entry.status == "ok":
+                self.slowness.append(max(1.5 * ratio, 1) if entry.cut_short else ratio)
+        if entry.status == "ok":
+            self.best_loss = min(self.best_loss, entry.loss)
+            self.first_losses.append(entry.first_loss)
+
+    def hopeless_above(self) -> float:
+        """The first fold's loss beyond which a trial is dropped: worse than most that finished."""
+        if self.space.grid or len(self.first_losses) < _TRIALS_BEFORE_PRUNING:
+            return math.inf
+        best = min(self.first_losses)
+        return max(statistics.median(self.first_losses), best + 0.03 * abs(best))
+
+    def propose(self) -> dict[str, Any] | None:
+        """An untried configuration from Optuna, or None once it keeps repeating itself."""
+        if self._proposer is None:
+            from automl.search.proposer import Proposer
+
+            self._proposer = Proposer(self.space.parameters, self.seed + len(self.entries))
+        for entry in self.entries[self._told :]:
+            self._proposer.tell(entry.params, entry.loss)
+        self._told = len(self.entries)
+        for _ in range(_PROPOSAL_TRIES):
+            params = self.normalised(self._proposer.ask())
+            if self.is_new(params):
+                return params
+        self.proposes = False
+        return None
+
+
+def _key(params: dict[str, Any]) -> str:
+    return json.dumps(params, sort_keys=True, default=repr)

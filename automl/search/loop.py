@@ -1,0 +1,165 @@
+"""The search as the main thread sees it: take in results, and decide when to stop."""
+
+import queue
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from automl.leaderboard.entry import Entry
+from automl.search.clock import Clock
+from automl.search.dispatch import Dispatch
+from automl.search.planner import REFIT_GROWTH, Planner
+from automl.search.pool import Pool
+from automl.search.progress import Progress
+from automl.search.trial import Outcome
+from automl.settings.sweep import Settings
+
+Reason = Literal["time", "trials", "target", "interrupt", "exhausted", "converged"]
+# The search has converged when its last two thirds, and this many trials, gained less than this.
+CONVERGED_TRIALS, CONVERGED_GAIN = 200, 1e-3
+# Seconds after the search that do not depend on the table, and those for each validation value.
+FINISH_SECONDS, FINISH_SECONDS_PER_VALUE = 0.9, 2e-6
+FINISH_SECONDS_PER_BYTE = 1.2e-8
+CHECKPOINT_SECONDS = 60.0
+_TICK_SECONDS = 0.05
+
+
+class SearchLoop:
+    def __init__(self, planner: Planner, pool: Pool, settings: Settings, clock: Clock) -> None:
+        self.planner, self.pool, self.settings, self.clock = planner, pool, settings, clock
+        self.dispatch = Dispatch(planner)
+        self.interrupted = False
+        self.earlier_seconds = max((entry.finished_at for entry in pool.entries), default=0.0)
+        self.history: list[tuple[int, float, float]] = []  # trials, seconds, ensemble loss
+        self.weighing_seconds = 0.0
+        self.reached_target = False
+        self.count = 0
+        planner.restore(pool.entries)
+        self.next_checkpoint = CHECKPOINT_SECONDS if planner.has_model else 0.0
+        self._reweigh()
+
+    def run(self, progress: Progress, checkpoint: Callable[[], None]) -> Reason:
+        try:
+            while not (reason := self._reason_to_stop()):
+                self._receive(progress, min(_TICK_SECONDS, max(self.clock.search_left(), 0.005)))
+                progress.tick()
+                if self._checkpoint_is_due():
+                    checkpoint()
+            self.dispatch.closed.set()
+            while not self.dispatch.inbox.empty():
+                self._receive(progress, 0)
+        finally:
+            self.dispatch.closed.set()
+        return reason
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+
+    def _checkpoint_is_due(self) -> bool:
+        """A killed run should leave a model: the first one, then a newer one now and then."""
+        if not self.planner.has_model or self.clock.elapsed() < self.next_checkpoint:
+            return False
+        self.next_checkpoint = self.clock.elapsed() * 1.3 + CHECKPOINT_SECONDS
+        return self.clock.search_left() > 2 * self.clock.reserve
+
+    def _receive(self, progress: Progress, seconds: float) -> None:
+        try:
+            message = self.dispatch.inbox.get(timeout=seconds)
+        except queue.Empty:
+            return
+        try:
+            if isinstance(message, Exception):
+                raise message
+            if isinstance(message, str):
+                progress.say(message)
+            else:
+                self._record(message)
+                progress.recorded(message.entry)
+        finally:
+            self.dispatch.inbox.task_done()
+
+    def _record(self, outcome: Outcome) -> None:
+        entry = outcome.entry
+        entry.finished_at = self.earlier_seconds + self.clock.elapsed()
+        self.pool.add(outcome)
+        self.count += 1
+        with self.dispatch.lock:
+            self.planner.record(entry)
+            self.dispatch.running -= 1
+        if entry.status != "ok":
+            return
+        target, loss = self.settings.target_score, self.pool.task.metric.loss
+        self.reached_target |= target is not None and loss(entry.score) <= loss(target)
+        weighed_at = self.history[-1][0] if self.history else 0
+        if self.count >= weighed_at * 1.08 and self.clock.search_left() > self.weighing_seconds:
+            self._reweigh()
+
+    def _reweigh(self) -> None:
+        if self.pool.candidates:
+            started = time.thread_time()
+            self.history.append((self.count, self.clock.elapsed(), self.pool.reweigh()))
+            self.planner.weights = self.pool.family_weights()
+            self.weighing_seconds = time.thread_time() - started
+        self.clock.reserve = self._time_to_finish()
+
+    def _time_to_finish(self) -> float:
+        task, members = self.pool.task, self.pool.members()
+        seconds = FINISH_SECONDS + self.weighing_seconds * (len(task.folds) + 1)
+        seconds += FINISH_SECONDS_PER_VALUE * len(task.truth) * (1 + task.shape.outputs / 4)
+        model_bytes = sum(self.pool.folder.trial_bytes(member.model) for member in members)
+        seconds += FINISH_SECONDS_PER_BYTE * model_bytes
+        if task.held_out is not None:
+            # In a batch, a row costs about a twentieth of what it does alone.
+            row_ms = sum(member.predict_ms for member in members if member.predict_ms > 0) / 20
+            seconds += len(task.held_out) * (row_ms + 0.005) / 1000
+        if task.refits and members:
+            lines = self.planner.lines
+            refits = [m.fit_seconds * REFIT_GROWTH / lines[m.family].fits for m in members]
+            seconds += max(*refits, sum(refits) / self.planner.workers)
+        return seconds
+
+    def _reason_to_stop(self) -> Reason | None:
+        if self.dispatch.drained:
+            if self.planner.trials_left <= 0:
+                return "trials"
+            return "time" if self.planner.short_of_time else "exhausted"
+        # A sweep waits for its first model, however short the budget or early the interrupt.
+        if not self.planner.has_model:
+            return None
+        if self.interrupted:
+            return "interrupt"
+        if self.reached_target:
+            return "target"
+        if self.clock.search_left() <= 0:
+            return "time"
+        return "converged" if self._converged() else None
+
+    def _converged(self) -> bool:
+        if self.settings.max_trials or self.settings.space is not None:
+            return False
+        recent = max(CONVERGED_TRIALS, self.count * 2 / 3)
+        earlier = [loss for count, _, loss in self.history if count <= self.count - recent]
+        return bool(earlier) and self._gain_since(earlier[-1]) < CONVERGED_GAIN
+
+    def _gain_since(self, loss: float) -> float:
+        return (loss - self.history[-1][2]) / (abs(loss) or 1)
+
+    def advice(self, reason: Reason, selected: Entry) -> list[str]:
+        notes = []
+        if reason == "time" and self._still_improving():
+            notes.append(
+                "The search was still gaining: `automl resume` with more time should help."
+            )
+        if (limit := self.settings.max_latency_ms) and selected.predict_ms > limit:
+            notes.append(f"No model predicts a row within {limit:g} ms; this is the quickest.")
+        loss = self.pool.task.metric.loss
+        lines = self.planner.lines
+        references = [e for e in self.pool.ranked() if lines[e.family].space.always]
+        if references and loss(selected.score) >= loss(references[0].score):
+            notes.append(f"Nothing beat {references[0].model}: the data may hold no signal.")
+        return notes
+
+    def _still_improving(self) -> bool:
+        earlier = [loss for _, at, loss in self.history if at <= self.clock.elapsed() * 2 / 3]
+        gained = not earlier or self._gain_since(earlier[-1]) > 5 * CONVERGED_GAIN
+        return gained or any(member.cut_short for member in self.pool.members())

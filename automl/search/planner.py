@@ -1,0 +1,178 @@
+"""Decides which trial runs next, and how long it may take."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from automl.leaderboard.entry import Entry
+from automl.search.clock import Clock
+from automl.search.line import Line
+from automl.search.space import Space
+from automl.search.trial import Trial
+from automl.settings.sweep import Settings
+from automl.tasks.base import Task
+
+FIRST_TRIAL_SECONDS = 2.0
+# Shares of the budget: the most for one trial, and the most that every family gets unasked.
+TRIAL_SHARE = 0.45
+INTRODUCTION_SHARE = 0.03
+# The claim on time of a family that is not in the ensemble; members claim their weight on top.
+CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.12, 0.05, 0.01
+NEAR_LOSS_RATIO = 1.1
+# A refit sees more rows than a fold does.
+REFIT_GROWTH = 1.3
+
+Candidate = tuple[Line, dict[str, Any]]
+
+
+class Planner:
+    """References first, then the opening starts and one trial of each cheap family. After that,
+    time goes to each family in proportion to its weight in the ensemble.
+    """
+
+    def __init__(
+        self, space: Space, task: Task, settings: Settings, clock: Clock, workers: int, threads: int
+    ) -> None:
+        self.task, self.clock, self.workers, self.threads = task, clock, workers, threads
+        self.trials_left = settings.max_trials or math.inf
+        self.objections: dict[str, str] = {}
+        self.lines: dict[str, Line] = {}
+        for name, each in space.families.items():
+            if objection := each.family.objection(task.shape):
+                self.objections[name] = objection
+            elif settings.monotone and not each.family.monotone:
+                self.objections[name] = "it cannot keep monotone constraints"
+            else:
+                self.lines[name] = Line(each, task, settings.seed, timed=clock.budget is not None)
+        self.weights: Mapping[str, float] = {}
+        self.count = 0
+        self.has_model = False
+        self.short_of_time = False
+        self.references: deque[Candidate] = deque()
+        self.opening = self._lay_out(space, counted=settings.max_trials is not None)
+
+    def _lay_out(self, space: Space, counted: bool) -> deque[Candidate]:
+        opening: list[Candidate] = []
+        introduced: set[str] = set()
+        cheap = (self.clock.budget or math.inf) * self.workers * INTRODUCTION_SHARE
+        for index, (name, written) in enumerate(space.starts):
+            if (line := self.lines.get(name)) is None:
+                continue
+            params, first = line.normalised(written), name not in introduced
+            introduced.add(name)
+            # When trials are counted, a family's first one matters more than another's second.
+            opens = index < space.opening and (line.space.grid or first or not counted)
+            if line.space.always and first:
+                self.references.append((line, params))
+            elif opens or (first and line.seconds(params) <= cheap):
+                opening.append((line, params))
+            else:
+                line.starts.append(params)
+        return deque(opening)
+
+    def restore(self, entries: Sequence[Entry]) -> None:
+        """Take in the trials of earlier sittings, so that none is repeated."""
+        for entry in entries:
+            self.count = max(self.count, entry.number)
+            if entry.family in self.lines and entry.status not in ("skipped", "timed out"):
+                self.lines[entry.family].begin(entry.planned, entry.params)
+                self.record(entry)
+
+    def record(self, entry: Entry) -> None:
+        line = self.lines[entry.family]
+        line.record(entry)
+        self.has_model |= entry.status == "ok" and not line.space.always
+
+    def next_trial(self, foreign_allowed: bool = True) -> Trial | None:
+        """None when nothing is left that fits in the time."""
+        while self.references:
+            line, params = self.references.popleft()
+            if line.is_new(params):
+                number = self._next_number() if line.tried else 0
+                line.begin(params, params)
+                return Trial(number, line.space.name, line.space.family, params, params)
+        if self.trials_left <= 0:
+            return None
+        for line, planned in self._candidates(foreign_allowed):
+            if trial := self._fit_to_time(line, planned):
+                line.begin(planned, trial.params)
+                self.trials_left -= 1
+                return trial
+        return None
+
+    def _next_number(self) -> int:
+        self.count += 1
+        return self.count
+
+    def _candidates(self, foreign_allowed: bool) -> Iterator[Candidate]:
+        """Configurations in the order of preference. One that is passed over is gone for good."""
+
+        def usable(line: Line) -> bool:
+            return not line.retired and (foreign_allowed or not line.space.family.foreign)
+
+        while chosen := next((each for each in self.opening if usable(each[0])), None):
+            self.opening.remove(chosen)
+            if chosen[0].is_new(chosen[1]):
+                yield chosen
+        for line in sorted(filter(usable, self.lines.values()), key=self._turn):
+            while line.starts:
+                if line.is_new(params := line.starts.popleft()):
+                    yield line, params
+            if line.proposes and self._worth_a_proposal(line) and (proposal := line.propose()):
+                yield line, proposal
+
+    def _turn(self, line: Line) -> float:
+        """The family with the least time spent for its claim goes next."""
+        leader = min(each.best_loss for each in self.lines.values())
+        near = line.best_loss <= leader + (NEAR_LOSS_RATIO - 1) * abs(leader)
+        claim = CLAIM_NEAR if near else CLAIM_FAR
+        if not line.entries:
+            claim = CLAIM_UNTRIED
+        upcoming = line.seconds(line.starts[0]) if line.starts else 0
+        return (line.spent + upcoming / 2) / (claim + self.weights.get(line.space.name, 0))
+
+    def _worth_a_proposal(self, line: Line) -> bool:
+        quickest = min((entry.fit_seconds for entry in line.entries), default=0)
+        worth = not self.has_model or 0.1 + quickest / 2 < self.clock.search_left()
+        self.short_of_time |= not worth
+        return worth
+
+    def _fit_to_time(self, line: Line, planned: dict[str, Any]) -> Trial | None:
+        family, params, seconds = line.space.family, planned, math.inf
+        first = self.count == 0 or (not self.has_model and self._all_idle())
+        if self.clock.budget is not None:
+            seconds = self.clock.search_left()
+            if self.task.refits:
+                seconds /= 1 + REFIT_GROWTH / line.fits
+            if not line.space.grid:
+                seconds = min(seconds, self.clock.budget * TRIAL_SHARE)
+            if self.count == 0 and family.stoppable and not line.space.given:
+                seconds = min(seconds, FIRST_TRIAL_SECONDS)
+            seconds = max(seconds, 0.01)
+            if family.hurry and not line.space.given and line.seconds(params) > seconds:
+                params = dict(family.hurry(self.task.shape, params, line.seconds(params) / seconds))
+            needed = line.seconds(params) * (0.3 if family.stoppable else 1)
+            if needed > seconds and not first:
+                self.short_of_time = True
+                return None
+        return Trial(
+            self._next_number(),
+            line.space.name,
+            family,
+            params,
+            planned,
+            seconds,
+            self.threads,
+            line.hopeless_above(),
+            must_finish=first,
+        )
+
+    def _all_idle(self) -> bool:
+        return all(len(line.tried) == len(line.entries) for line in self.lines.values())
+
+    def skipped(self, reason: str) -> list[Entry]:
+        """An entry for each family that had no trial; `reason` says why the search ended."""
+        untried = {name: reason for name, line in self.lines.items() if not line.entries}
+        notes = untried | self.objections
+        return [Entry(name, name, "skipped", note=note) for name, note in notes.items()]

@@ -1,0 +1,83 @@
+"""Optuna's proposals for one family."""
+
+import math
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from automl.search.ranges import Choices, Parameter
+
+# A proposal costs in proportion to the history, so only the best and the newest are kept.
+KEPT_BEST = 40
+KEPT_NEWEST = 40
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def _distribution(parameter: Parameter) -> BaseDistribution:
+    if isinstance(parameter, Choices):
+        # By position, since a user's choices may be lists or other values that Optuna refuses.
+        return CategoricalDistribution(range(len(parameter.choices)))
+    if parameter.whole:
+        return IntDistribution(int(parameter.low), int(parameter.high), parameter.log)
+    return FloatDistribution(parameter.low, parameter.high, parameter.log)
+
+
+class Proposer:
+    """Results arrive as plain (parameters, loss) pairs: from starts, proposals or a journal."""
+
+    def __init__(self, parameters: dict[str, Parameter], seed: int) -> None:
+        self.parameters = parameters
+        self.distributions = {name: _distribution(each) for name, each in parameters.items()}
+        self.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=3, multivariate=True)
+        self.study = optuna.create_study(sampler=self.sampler)
+        self.size = 0
+
+    def tell(self, params: dict[str, Any], loss: float) -> None:
+        point = {}
+        for name, parameter in self.parameters.items():
+            value = params.get(name, parameter.default)
+            if isinstance(parameter, Choices):
+                point[name] = parameter.choices.index(
+                    value if parameter.holds(value) else parameter.default
+                )
+            else:
+                point[name] = min(max(value, parameter.low), parameter.high)
+        value = loss if math.isfinite(loss) else 1e300
+        self.study.add_trial(
+            optuna.trial.create_trial(params=point, distributions=self.distributions, value=value)
+        )
+        self.size += 1
+
+    def ask(self) -> dict[str, Any]:
+        if self.size > 2 * (KEPT_BEST + KEPT_NEWEST):
+            self._forget()
+        trial = self.study.ask(self.distributions)
+        # The planner may change or refuse a proposal; what then runs comes back through `tell`.
+        self.study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        self.size += 1
+        return {
+            name: each.choices[trial.params[name]]
+            if isinstance(each, Choices)
+            else _rounded(trial.params[name], each.low, each.high)
+            for name, each in self.parameters.items()
+        }
+
+    def _forget(self) -> None:
+        done = self.study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+        best = sorted(done[:-KEPT_NEWEST], key=lambda trial: trial.values)[:KEPT_BEST]
+        self.study = optuna.create_study(sampler=self.sampler)
+        self.study.add_trials(kept := best + done[-KEPT_NEWEST:])
+        self.size = len(kept)
+
+
+def _rounded(value: float, low: float, high: float) -> float:
+    """Three digits read better on a leaderboard and search just as well."""
+    short = float(f"{value:.3g}")
+    return short if isinstance(value, float) and low < short < high else value

@@ -1,0 +1,185 @@
+"""Reads a task's search space, and applies the user's choice of families and ranges."""
+
+import importlib.util
+import itertools
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from automl.bundled import bundled
+from automl.errors import SettingsError, did_you_mean, require_extra
+from automl.families.base import Family
+from automl.families.estimator import family_of
+from automl.leaderboard.entry import BASELINE, ENSEMBLE
+from automl.search.ranges import Choices, Parameter, parse_parameter
+from automl.settings.imports import import_named
+from automl.settings.sweep import Settings, read_toml
+from automl.tasks.base import Task
+
+MAX_GRID_POINTS = 100_000
+_FLAGS = ("always", "optional", "recipes")
+
+
+@dataclass(frozen=True)
+class FamilySpace:
+    name: str
+    family: Family
+    parameters: dict[str, Parameter]
+    always: bool = False  # a reference: it runs first, whatever the settings say
+    optional: bool = False  # it runs only when named
+    given: bool = False  # the user chose its values, so they are tried as written
+    grid: bool = False  # it has starts only, and each is run to the end
+
+    def complete(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {name: params.get(name, each.default) for name, each in self.parameters.items()}
+
+
+Start = tuple[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Space:
+    """The first `opening` starts run in order. The rest wait until their family earns time."""
+
+    families: dict[str, FamilySpace]
+    starts: list[Start]
+    opening: int
+
+
+def built_in_space(task: type[Task]) -> Space:
+    written = read_toml(bundled("search_spaces") / f"{task.name}.toml")
+    shared = (
+        read_toml(bundled("search_spaces") / written["extends"]) if "extends" in written else {}
+    )
+    recipes = shared.get("recipes", {}) | written.get("recipes", {})
+    families = {}
+    for name in shared.get("families", {}) | written["families"]:
+        table = shared.get("families", {}).get(name, {}) | written["families"].get(name, {})
+        ranges = {key: recipes[key] for key in table.get("recipes", ()) if key in recipes}
+        ranges = {key: value for key, value in table.items() if key not in _FLAGS} | {
+            key: value for key, value in ranges.items() if key not in table
+        }
+        families[name] = FamilySpace(
+            name,
+            importlib.import_module(f"{task.family_package}.{name}").FAMILY,
+            {key: parse_parameter(f"{name}.{key}", value) for key, value in ranges.items()},
+            always=name == BASELINE or table.get("always", False),
+            optional=table.get("optional", False),
+        )
+    starts = [(start.pop("family"), start) for start in written.get("start", ())]
+    return Space(families, starts, written.get("opening", len(starts)))
+
+
+def load_space(task: Task, settings: Settings) -> Space:
+    """The space to search. Every mistake in `--space` or `--families` is refused here."""
+    space = built_in_space(type(task))
+    if settings.space is not None:
+        space = _overridden(space, _written_tables(settings))
+    for name in settings.families:
+        _check_family_name(name, space)
+        if needs := space.families[name].family.needs:
+            require_extra(needs[0], f"The family {name!r}", *needs[1:])
+    families = {
+        name: each
+        for name, each in space.families.items()
+        if each.always
+        or (name in settings.families if settings.families else _joins_by_default(each))
+    }
+    opening = sum(name in families for name, _ in space.starts[: space.opening])
+    starts = [start for start in space.starts if start[0] in families]
+    starts += [(name, {}) for name in families if all(name != other for other, _ in starts)]
+    return Space(families, [(name, families[name].complete(p)) for name, p in starts], opening)
+
+
+def names_estimators(settings: Settings) -> bool:
+    """Whether the space brings estimators of the user's own."""
+    tables = _written_tables(settings) or {}
+    return any(isinstance(table, dict) and "estimator" in table for table in tables.values())
+
+
+def _written_tables(settings: Settings) -> Any:
+    written = read_toml(settings.space) if isinstance(settings.space, Path) else settings.space
+    return written and written.get("families", written)
+
+
+def _joins_by_default(space: FamilySpace) -> bool:
+    modules = space.family.needs[1:]
+    return not space.optional and all(importlib.util.find_spec(module) for module in modules)
+
+
+def _check_family_name(name: str, space: Space) -> None:
+    if name not in space.families:
+        raise SettingsError(f"{name!r} is not a family here.{did_you_mean(name, space.families)}")
+
+
+def _overridden(space: Space, tables: Any) -> Space:
+    if not isinstance(tables, dict) or not tables:
+        raise SettingsError("--space names no family. Write a table such as [families.lightgbm].")
+    families = {name: each for name, each in space.families.items() if each.always}
+    grid: list[list[Start]] = []
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise SettingsError(f"--space: {name!r} must be a table such as [families.{name}].")
+        if "estimator" in table:
+            families[name] = _own_family(name, table, space)
+        else:
+            _check_family_name(name, space)
+            families[name] = _with_ranges(replace(space.families[name], optional=False), table)
+        if needs := families[name].family.needs:
+            require_extra(needs[0], f"The family {name!r}", *needs[1:])
+        if families[name].grid:
+            grid.append(_grid_points(families[name]))
+    # Grids take turns, so that a short budget reaches every family.
+    points = [point for turn in itertools.zip_longest(*grid) for point in turn if point]
+    kept = [s for s in space.starts if s[0] in families and not families[s[0]].given]
+    return Space(families, points + kept, len(points))
+
+
+def _with_ranges(space: FamilySpace, table: dict[str, Any]) -> FamilySpace:
+    if not table:
+        return space
+    for key in table.keys() - space.parameters.keys():
+        hint = did_you_mean(key, space.parameters)
+        raise SettingsError(f"--space: {space.name} has no parameter {key!r}.{hint}")
+    parameters = {
+        key: parse_parameter(f"{space.name}.{key}", table.get(key, known.default), known)
+        for key, known in space.parameters.items()
+    }
+    return _given(replace(space, parameters=parameters))
+
+
+def _given(space: FamilySpace) -> FamilySpace:
+    listed = all(isinstance(each, Choices) for each in space.parameters.values())
+    return replace(space, given=True, grid=listed)
+
+
+def _own_family(name: str, table: dict[str, Any], space: Space) -> FamilySpace:
+    if name in (*space.families, ENSEMBLE) or not name.isidentifier():
+        raise SettingsError(
+            f"--space: give your estimator a new, one-word name instead of {name!r}."
+        )
+    ranges = dict(table)
+    estimator = ranges.pop("estimator")
+    estimator = import_named(estimator) if isinstance(estimator, str) else estimator
+    if not all(hasattr(estimator, method) for method in ("fit", "predict", "get_params")):
+        raise SettingsError(f"--space: {name}.estimator is not a scikit-learn estimator.")
+    estimator = estimator() if isinstance(estimator, type) else estimator
+    for key in ranges.keys() - estimator.get_params().keys():
+        hint = did_you_mean(key, estimator.get_params())
+        raise SettingsError(f"--space: {name} has no parameter {key!r}.{hint}")
+    parameters = {key: parse_parameter(f"{name}.{key}", value) for key, value in ranges.items()}
+    return _given(FamilySpace(name, family_of(estimator), parameters))
+
+
+def _grid_points(space: FamilySpace) -> list[Start]:
+    listed = {
+        key: each.choices for key, each in space.parameters.items() if isinstance(each, Choices)
+    }
+    if (size := math.prod(map(len, listed.values()))) > MAX_GRID_POINTS:
+        raise SettingsError(
+            f"--space: the grid of {space.name} has {size:,} points, over the limit of "
+            f"{MAX_GRID_POINTS:,}. Give some parameter a range instead."
+        )
+    points = itertools.product(*listed.values())
+    return [(space.name, dict(zip(listed, point, strict=True))) for point in points]

@@ -1,0 +1,169 @@
+"""Trains one configuration on all folds together, and decides when to stop."""
+
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from automl.families.base import Predictor, Stage
+from automl.metrics.calibration import cross_fitted_best
+from automl.tasks.base import Task
+
+# A stage counts as better only if it lowers the loss by this share.
+LEAST_PROGRESS = 1e-4
+# Stages grow, and machines are busy at times.
+_NEXT_STAGE_MARGIN = 1.3
+
+
+class Stopped(Exception):
+    """Training ended before every fold had a model."""
+
+
+class Hopeless(Exception):
+    """The first fit was so poor that the others are not worth running."""
+
+
+@dataclass
+class _Fit:
+    source: Iterator[Stage]
+    points: slice
+    stages: dict[int, Stage] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    ended: bool = False
+
+    def reach(self, index: int) -> Stage:
+        """Stage `index`, or the last one if training ends before it."""
+        if index == len(self.seconds) and not self.ended:
+            started = time.monotonic()
+            stage = next(self.source, None)
+            if stage is None:
+                self.ended = True
+            else:
+                self.stages[index] = stage
+                self.seconds.append(time.monotonic() - started)
+        return self.stages[min(index, len(self.seconds) - 1)]
+
+    def forget_before(self, index: int, but: set[int]) -> None:
+        for old in [old for old in self.stages if old < min(index, len(self.seconds) - 1)]:
+            if old not in but:
+                del self.stages[old]
+
+
+def _stale(losses: list[float], patience: int) -> bool:
+    if len(losses) <= patience:
+        return False
+    before = min(losses[:-patience])
+    return not min(losses[-patience:]) < before - LEAST_PROGRESS * abs(before)
+
+
+class Training:
+    """The first fit runs ahead alone, so that a hopeless trial costs one fold. The others then
+    advance a stage at a time, so that at any deadline all folds have a stage in common.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        sources: list[tuple[Iterator[Stage], slice]],
+        patience: int,
+        deadline: float,
+        cancelled: threading.Event,
+    ) -> None:
+        self.folds, self.surrogate = task.folds, task.surrogate()
+        self.fits = [_Fit(source, points) for source, points in sources]
+        self.patience, self.deadline, self.cancelled = patience, deadline, cancelled
+        self.first_loss = np.inf
+        self.cut_short = False
+        self.losses: list[list[float]] = []  # by stage, then by fold
+
+    def run(self, hopeless_above: float, must_finish: bool) -> None:
+        self._run_first_fit()
+        if self.first_loss > hopeless_above and len(self.fits) > 1:
+            raise Hopeless
+        if not must_finish and self._time_for(0) > self.deadline - time.monotonic():
+            raise Stopped
+        totals: list[float] = []
+        while not _stale(totals, self.patience):
+            index = len(totals)
+            if (
+                index
+                and self._time_for(index) * _NEXT_STAGE_MARGIN > self.deadline - time.monotonic()
+            ):
+                self.cut_short = True
+                return
+            if not self._advance_all(index):
+                return
+            totals.append(sum(self.losses[-1]))
+
+    def _run_first_fit(self) -> None:
+        first, now = self.fits[0], time.monotonic()
+        deadline = now + (self.deadline - now) / len(self.fits)
+        losses: list[float] = []
+        while not _stale(losses, self.patience):
+            stage = first.reach(len(losses))
+            if first.ended:
+                break
+            losses.append(self._loss(stage.predictions, first.points))
+            out_of_time = time.monotonic() + first.seconds[-1] > deadline
+            # A single fit has no others to spare, and running ahead would keep all its stages.
+            if out_of_time or self.cancelled.is_set() or len(self.fits) == 1:
+                break
+        self.first_loss = min(losses)
+
+    def _time_for(self, index: int) -> float:
+        """Seconds to bring every fit to stage `index`."""
+        behind = [fit for fit in self.fits if len(fit.seconds) <= index and not fit.ended]
+        # The first stage also pays for imports and binning, so it says little about the second.
+        first = self.fits[0].seconds
+        typical = first[min(index, len(first) - 1)]
+        return len(behind) * (typical / 4 if index == len(first) == 1 else typical)
+
+    def _advance_all(self, index: int) -> bool:
+        losses = []
+        for fit in self.fits:
+            if self.cancelled.is_set():
+                if not index:
+                    raise Stopped
+                self.cut_short = True
+                return False
+            stage = fit.reach(index)
+            losses += [self._loss(_part(stage, fit, fold), fold) for fold in self._folds_of(fit)]
+        if all(len(fit.seconds) <= index for fit in self.fits):
+            return False
+        self.losses.append(losses)
+        best, by_fold = cross_fitted_best(np.array(self.losses).T)
+        for fit in self.fits:
+            fit.forget_before(index, but={best, *by_fold.tolist()})
+        return True
+
+    def _loss(self, predictions: np.ndarray, points: slice) -> float:
+        loss = self.surrogate.total(predictions, points)
+        return loss if np.isfinite(loss) else np.inf
+
+    def _folds_of(self, fit: _Fit) -> list[slice]:
+        return [fold for fold in self.folds if fit.points.start <= fold.start < fit.points.stop]
+
+    @property
+    def best_stage(self) -> int:
+        return cross_fitted_best(np.array(self.losses).T)[0]
+
+    def predictions(self) -> np.ndarray:
+        """Each fold at the stage that the others prefer, so that stopping flatters no score."""
+        chosen = iter(cross_fitted_best(np.array(self.losses).T)[1].tolist())
+        return np.concatenate(
+            [
+                _part(fit.stages[min(next(chosen), len(fit.seconds) - 1)], fit, fold)
+                for fit in self.fits
+                for fold in self._folds_of(fit)
+            ]
+        )
+
+    def predictors(self) -> list[Predictor]:
+        best = self.best_stage
+        return [fit.stages[min(best, len(fit.seconds) - 1)].freeze() for fit in self.fits]
+
+
+def _part(stage: Stage, fit: _Fit, fold: slice) -> np.ndarray:
+    return stage.predictions[fold.start - fit.points.start : fold.stop - fit.points.start]

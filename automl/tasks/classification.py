@@ -1,0 +1,113 @@
+"""Predicting one of two or more classes."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.dataset import Dataset
+from automl.data.target import Target
+from automl.errors import SettingsError
+from automl.families.base import Params
+from automl.metrics import calibration
+from automl.metrics.classification import METRICS, ClassTruth, decide
+from automl.metrics.custom import choose_metric
+from automl.settings.sweep import Settings
+from automl.tasks.tabular import Tabular
+
+_SHOWN = ("accuracy", "balanced_accuracy", "f1", "log_loss")
+_SHOWN_FOR_TWO = ("precision", "recall", "roc_auc", "average_precision")
+# The best threshold for one of these alone calls every row, or next to none, positive.
+_ONE_SIDED = ("precision", "recall", "specificity")
+# One half is already right for accuracy if probabilities are, so moving it takes much evidence.
+_ROWS_TO_TUNE_ACCURACY = 10_000
+_TREAT_CLASSES_ALIKE = ("balanced_accuracy", "norm_macro_recall", "recall", "recall_macro")
+
+
+def class_columns(
+    target: Target, probabilities: np.ndarray, threshold: float
+) -> dict[str, np.ndarray]:
+    """The columns that stand for a classifier's predictions in any table."""
+    assert target.classes is not None
+    columns = {"prediction": target.labels(decide(probabilities, target.positive, threshold))}
+    names = (f"probability_{label}" for label in target.classes)
+    return columns | dict(zip(names, probabilities.T, strict=True))
+
+
+class Classification(Tabular):
+    name: ClassVar[str] = "classification"
+    truth: ClassTruth
+    fixed_threshold: float | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, settings: Settings) -> Self:
+        assert dataset.target is not None and dataset.target.classes is not None
+        task = cls(dataset, settings, len(dataset.target.classes))
+        binary = task.classes == 2
+        if settings.threshold is not None and not binary:
+            raise SettingsError(f"--threshold needs two classes; the target has {task.classes}.")
+        labels = task.target.labels(np.arange(task.classes))
+        task.metric = choose_metric(settings, METRICS, "roc_auc" if binary else "log_loss", labels)
+        task.metrics = {name: METRICS[name] for name in _SHOWN + _SHOWN_FOR_TWO * binary}
+        task.truth = ClassTruth(
+            task.scored(dataset.y), task.scored(dataset.weights), task.target.positive
+        )
+        task.fixed_threshold = settings.threshold
+        if settings.threshold is None and not task._tunes_threshold():
+            task.fixed_threshold = 0.5
+        return task
+
+    def _tunes_threshold(self) -> bool:
+        if self.metric.name == "accuracy" and len(self.truth) < _ROWS_TO_TUNE_ACCURACY:
+            return False
+        return (
+            self.classes == 2 and self.metric.uses_threshold and self.metric.name not in _ONE_SIDED
+        )
+
+    def describe(self) -> list[str]:
+        kind = "binary" if self.classes == 2 else f"multiclass, {self.classes} classes"
+        return [f"Task: classification ({kind})", *super().describe()]
+
+    def normalise(self, params: Params) -> Params:
+        counts = np.bincount(self.truth.values, minlength=self.classes)
+        # Weighted classes distort probabilities, which log loss can only punish.
+        if counts.min() > 0.3 * counts.max() or self.metric.name == "log_loss":
+            params = {name: value for name, value in params.items() if name != "balance_classes"}
+        return super().normalise(params)
+
+    def thresholds(self, predictions: np.ndarray) -> tuple[float, list[float]]:
+        """The threshold to save, and for each fold one that was chosen without that fold."""
+        if self.fixed_threshold is not None:
+            return self.fixed_threshold, [self.fixed_threshold] * len(self.folds)
+        return calibration.tune_threshold(self.metric, self.truth, predictions, self.folds)
+
+    def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
+        folds = [
+            (self.truth.take(fold), predictions[fold], threshold)
+            for fold, threshold in zip(self.folds, self.thresholds(predictions)[1], strict=True)
+        ]
+        metrics = self.metrics | {self.metric.name: self.metric}
+        return {
+            name: [metric.function(*fold) for fold in folds] for name, metric in metrics.items()
+        }
+
+    def loss_weights(self) -> np.ndarray | None:
+        if self.classes == 2 or self.metric.name not in _TREAT_CLASSES_ALIKE:
+            return self.truth.weights
+        y, weights = self.truth.values, self.truth.weights
+        return (1 if weights is None else weights) / (np.bincount(y, weights)[y] + 1e-12)
+
+    def adjust(self, predictions: np.ndarray) -> np.ndarray:
+        adjusted = np.empty(predictions.shape)
+        powers = calibration.fit_power(self.truth, predictions, self.folds)[1]
+        for fold, power in zip(self.folds, powers, strict=True):
+            adjusted[fold] = calibration.sharpen(predictions[fold], power)
+        return adjusted
+
+    def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
+        parts = [
+            class_columns(self.target, predictions[fold], threshold)
+            for fold, threshold in zip(self.folds, self.thresholds(predictions)[1], strict=True)
+        ]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return self._identified(self.target.labels(self.truth.values), columns)

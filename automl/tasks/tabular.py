@@ -1,0 +1,160 @@
+"""What classification and regression share: one encoded table, and folds of its rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.dataset import Dataset, prepare
+from automl.data.features import Features
+from automl.errors import SettingsError, did_you_mean
+from automl.families.base import Family, Params, Shape, Stage
+from automl.families.fold import Fold
+from automl.families.recipes import groups, recipe
+from automl.settings.sweep import Settings
+from automl.tasks.base import Task
+from automl.tasks.splits import plan_splits
+
+# Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
+HOLDOUT_FROM_ROWS = 100_000
+MAX_HOLDOUT_ROWS = 100_000
+_MEMO_UP_TO_ROWS = 1_000_000
+
+
+class Tabular(Task):
+    family_package: ClassVar[str] = "automl.families"
+
+    def __init__(self, dataset: Dataset, settings: Settings, classes: int) -> None:
+        assert dataset.target is not None
+        self.dataset, self.target, self.classes = dataset, dataset.target, classes
+        self.seed = settings.seed
+        self.findings, self.held_out = dataset.findings, dataset.held_out
+        self.monotone = self._directions(settings)
+        rows, columns = dataset.features.values.shape
+        holdout = None
+        if rows >= HOLDOUT_FROM_ROWS and settings.folds is None:
+            holdout = min(rows // 10, MAX_HOLDOUT_ROWS)
+        folds = settings.folds or (8 if rows < 2500 else 5)
+        splits = plan_splits(dataset, folds, settings.seed, holdout)
+        self.splits, self.validation = splits, splits.description
+        # The last tenth of a big table adds less than the time for a refit does, unless it is
+        # the newest tenth.
+        self.refits = splits.refits and (holdout is None or settings.time_column is not None)
+        self.scored_rows = np.concatenate(splits.folds)
+        self.folds = _consecutive([len(fold) for fold in splits.folds])
+        training_rows = len(splits.fits[-1][0])
+        text = dataset.features.text
+        terms = 0 if text is None else text.nnz * training_rows // rows
+        self.shape = Shape(training_rows, columns, classes or 1, terms)
+        self._memos: dict[Any, recipe.Memo] = {}
+
+    @classmethod
+    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
+        return cls.of(prepare(table, settings), settings)
+
+    @classmethod
+    def of(cls, dataset: Dataset, settings: Settings) -> Self:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers need neither the raw held-out rows nor what this process has cached.
+        return self.__dict__ | {"_memos": {}, "held_out": None}
+
+    def _directions(self, settings: Settings) -> np.ndarray | None:
+        if not settings.monotone:
+            return None
+        if self.classes > 2:
+            raise SettingsError("--monotone needs a numeric target or two classes.")
+        names = list(self.dataset.encoder.names)
+        numbers = [
+            name for name, n in zip(names, self.dataset.features.levels, strict=True) if not n
+        ]
+        directions = np.zeros(len(names), int)
+        for name, direction in settings.monotone.items():
+            if name not in numbers:
+                hint = did_you_mean(name, numbers)
+                raise SettingsError(f"--monotone: {name!r} is not a numeric column in use.{hint}")
+            directions[names.index(name)] = 1 if direction == "up" else -1
+        return -directions if self.classes and self.target.positive == 0 else directions
+
+    def scored(self, values: np.ndarray | None) -> Any:
+        """The entries of a per-row array that belong to the validation points."""
+        return None if values is None else values[self.scored_rows]
+
+    def fits(self, family: Family) -> list[slice]:
+        return _consecutive([len(valid) for _, valid in self.splits.fits])
+
+    def one_input(self) -> Features:
+        return self.dataset.features.take(slice(0, 1))
+
+    @cached_property
+    def idle_params(self) -> set[str]:
+        """Recipe parameters that can change nothing on this table."""
+        sample = self.dataset.features.take(slice(None, None, self.shape.rows // 5000 + 1))
+        free = self.monotone is None
+        works = {
+            "crosses": free and len(recipe.crossable_columns(sample)) > 1,
+            "category_pairs": free and len(groups.discrete_columns(sample)) > 1,
+            "target_encoding": len(recipe.encodable_categories(sample)) > 0,
+            "top_columns": free,
+        }
+        return {name for name, useful in works.items() if not useful}
+
+    def normalise(self, params: Params) -> Params:
+        idle = set(self.idle_params)
+        if not 0 < params.get("top_columns", 0) < self.shape.columns:
+            idle.add("top_columns")
+        return {name: value for name, value in params.items() if name not in idle}
+
+    def train(
+        self, family: Family, params: Params, fit: int | None, threads: int
+    ) -> Iterator[Stage]:
+        features, weights = self.dataset.features, self.dataset.weights
+        if fit is None:
+            rows, valid = np.arange(len(features)), np.empty(0, int)
+        else:
+            rows, valid = self.splits.fits[fit]
+        seed = (self.seed + (0 if fit is None else 1000 * (fit + 1))) % 2**30
+        if len(rows) > params.get("max_rows", len(rows)):
+            rows = self._sample(rows, params["max_rows"], seed)
+        fold = Fold(
+            features if len(rows) == len(features) else features.take(rows),
+            self.dataset.y[rows],
+            None if weights is None else weights[rows] / (weights[rows].mean() or 1),
+            features.take(valid),
+            self.classes,
+            seed,
+            threads,
+            self.monotone,
+        )
+        if fold.y.min() == fold.y.max():
+            # No learner takes a single class, and none could do better than the constant.
+            from automl.families import baseline
+
+            return baseline.fit(fold, params)
+        memo = self._memos.setdefault((fit, len(rows)), {}) if len(rows) < _MEMO_UP_TO_ROWS else {}
+        return recipe.fit_with_recipe(family, fold, params, memo)
+
+    def _sample(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """Random rows, with at least one of every class."""
+        chosen = np.random.default_rng(seed).choice(rows, count, replace=False)
+        if self.classes:
+            y = self.dataset.y
+            lost = rows[~np.isin(y[rows], y[chosen])]
+            chosen = np.append(chosen, lost[np.unique(y[lost], return_index=True)[1]])
+        return np.sort(chosen)
+
+    def describe(self) -> list[str]:
+        return self.dataset.describe()
+
+    def _identified(self, actual: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+        fold = np.repeat(np.arange(len(self.folds)), [len(rows) for rows in self.splits.folds])
+        table = {"row": self.scored(self.dataset.rows), "fold": fold + 1, "actual": actual}
+        return pd.DataFrame(table | columns).sort_values("row", ignore_index=True)
+
+
+def _consecutive(lengths: list[int]) -> list[slice]:
+    ends = np.cumsum(lengths).tolist()
+    return [slice(end - length, end) for end, length in zip(ends, lengths, strict=True)]
