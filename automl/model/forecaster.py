@@ -57,9 +57,9 @@ class Forecaster(Model):
     def predict_table(self, rows: Any = None, **options: Any) -> pd.DataFrame:
         return self.predict(rows, **options)
 
-    def future(self, rows: Any = None, **options: Any) -> pd.DataFrame:
+    def future(self, **options: Any) -> pd.DataFrame:
         """The rows of the next forecast, with an empty column for each that is known in advance."""
-        observations = self._updated(rows, ForecastPredictOptions.of(options), complete=False)
+        observations = self._updated(None, ForecastPredictOptions.of(options))
         ends = history_ends(observations, self.layout)
         table = identify(self.layout, observations, *future_rows(self.layout, observations, ends))
         return table.reindex(columns=[*table.columns, *self.layout.columns("known")])
@@ -116,16 +116,14 @@ class Forecaster(Model):
     ) -> Observations:
         return self.layout.read(read_table(source, options), options, needed)
 
-    def _updated(
-        self, rows: Any, options: ForecastPredictOptions, complete: bool = True
-    ) -> Observations:
+    def _updated(self, rows: Any, options: ForecastPredictOptions) -> Observations:
         observations, known = self.history, self.layout.columns("known")
         if options.history is not None:
             needed = [self.layout.target, *known, *self.layout.columns("past")]
             observations = observations.continued_by(self._read(options.history, options, needed))
         if rows is not None:
             given = self._read(rows, options, known)
-            if complete and self._only_covariates(given, options):
+            if self._only_covariates(given, options):
                 given = given.without_values()
             observations = observations.continued_by(given)
         return observations.with_values()

@@ -16,11 +16,11 @@ def calendar_phases(frequency: Frequency, steps: np.ndarray) -> np.ndarray:
         if frequency.unit == "month":
             phases += [(times.month - 1) / 12] if frequency.size < 12 else []
         else:
-            phases.append((times.dayofyear - 1) / (365 + times.is_leap_year))
+            phases.append((times.day_of_year - 1) / (365 + times.is_leap_year))
             if DAY <= length <= WEEK:
                 phases.append((times.day - 1) / times.days_in_month)
             if length < WEEK:
-                phases.append(times.dayofweek / 7)
+                phases.append(times.day_of_week / 7)
             if length < DAY:
                 phases.append((times - times.normalize()) / pd.Timedelta(days=1))
     return np.array(phases, dtype=np.float32).reshape(len(phases), len(steps)).T

@@ -69,7 +69,7 @@ def clock_went_back(times: np.ndarray, offsets: np.ndarray, repeats: np.ndarray)
     Without offsets, the sign is a time that comes twice early on a Sunday in spring or autumn.
     """
     clock = pd.DatetimeIndex(times[repeats])
-    usual = (clock.dayofweek == 6) & (clock.hour < 4) & clock.month.isin([3, 4, 9, 10, 11])
+    usual = (clock.day_of_week == 6) & (clock.hour < 4) & clock.month.isin([3, 4, 9, 10, 11])
     twice = (times[repeats] == times[repeats - 1]) & ~np.isin(repeats - 1, repeats)
     return twice & (usual | (offsets[repeats] != offsets[repeats - 1]))
 

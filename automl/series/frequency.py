@@ -100,7 +100,11 @@ def find_frequency(
     if stated and resample and _commonest(_gaps(ticks, series, repeats=unit == "month")) < size:
         # Weeks start on Monday, and everything else where the calendar starts it.
         return replace(grid, anchor=4 * DAY if size % WEEK == 0 else 0)
-    grid = replace(grid, anchor=_commonest(ticks % size), nearest=True)
+    anchor = _commonest(ticks % size)
+    if unit == "microsecond" and 12 <= size <= DAY and np.mean(ticks % size == anchor) < 0.5:
+        # The times jitter around a round one.
+        anchor = round(anchor / (size // 12)) % 12 * (size // 12)
+    grid = replace(grid, anchor=anchor, nearest=True)
     if unit == "month":
         days = _day_of_month(np.unique(times))
         return replace(grid, month_end=bool(days.min() >= 25 and days.max() >= 30))

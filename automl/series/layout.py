@@ -166,27 +166,35 @@ class Layout(Part):
             at = at[~clock_went_back(rows.times, rows.offsets, at)]
         if not len(at):
             return
-        steps = self.frequency.steps(rows.times)
-        candidates = [
-            name
-            for name, column in rows.table.items()
-            if name not in (self.target, self.clock.column, *self.id_columns)
-            and 1 < column.nunique() <= len(column) / 3
-            and not (column.dtype.kind == "f" and (column % 1 > 0).any())
-        ]
-        candidates.sort(key=lambda name: rows.table[name].nunique())
-        ids, best = list(self.id_columns), len(at)
-        keys = pd.DataFrame({"series": rows.series, "step": steps})
-        for name in candidates[:20]:
-            wider = keys.assign(**{str(len(ids)): rows.table[name]})
-            if (left := int(wider.duplicated().sum())) < best:
-                ids, best, keys = [*ids, str(name)], left, wider
         advice = "If they are different series, name the columns that say so with --id-columns"
-        if best <= len(at) / 10:
-            advice = f"If they are different series, pass --id-columns {','.join(ids)}"
+        if more := self._further_ids(rows, len(at)):
+            ids = ",".join([*self.id_columns, *more])
+            advice = f"If they are different series, pass --id-columns {ids}"
         key = rows.keys[rows.series[at[0]]]
         raise DataError(
             f"{len(at):,} rows repeat a time, such as {self.show(rows.times[at[0]])}"
             f"{f' for {listing(key)}' if key else ''}.\n"
             f"{advice}; to combine them, pass --aggregate sum or mean."
         )
+
+    def _further_ids(self, rows: Rows, repeats: int) -> list[str]:
+        """A few columns that would tell nearly all the repeated rows apart, if there are such."""
+        keys = pd.DataFrame({0: rows.series, 1: self.frequency.steps(rows.times)})[:100_000]
+        candidates = {
+            str(name): column[: len(keys)]
+            for name, column in rows.table.items()
+            if name not in (self.target, self.clock.column)
+            and 1 < column.nunique() <= len(column) / 3
+            and not (column.dtype.kind == "f" and (column % 1 > 0).any())
+        }
+        enough = min(repeats, keys.duplicated().sum()) / 10
+        while candidates and keys.shape[1] < 5:
+            left = {
+                name: (keys.join(column).duplicated().sum(), column.nunique())
+                for name, column in candidates.items()
+            }
+            best = min(left, key=left.__getitem__)
+            keys = keys.join(candidates.pop(best))
+            if left[best][0] <= enough:
+                return list(keys.columns[2:])
+        return []

@@ -42,8 +42,11 @@ class ForecastOptions(Options):
     level: float = Field(80, gt=0, lt=100, description="the intervals' percentage (default: 80)")
 
 
-class ForecastPredictOptions(ReadOptions):
+class HistoryOptions(ReadOptions):
+    history: Any = Field(None, description="a table of newer history to forecast from")
+
+
+class ForecastPredictOptions(HistoryOptions):
     level: float | None = Field(
         None, gt=0, lt=100, description="the intervals' percentage (default: the sweep's)"
     )
-    history: Any = Field(None, description="a table of newer history to forecast from")

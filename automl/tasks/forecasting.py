@@ -115,6 +115,18 @@ class Forecasting(Task):
         lines += [f"{how}: {listing(names, 30)}." for how, names in treatments.items() if names]
         return lines + ([f"Holidays: {layout.holidays}."] if layout.holidays else [])
 
+    def normalise(self, params: Params) -> Params:
+        seasons, same = self.panel.seasons, dict(params)
+        if seasons[0] == 1 and "anchor" in same:
+            same["anchor"] = {"season": "last", "profile": "level"}.get(
+                same["anchor"], same["anchor"]
+            )
+        if seasons[0] == 1 and "seasonal" in same:
+            same["seasonal"] = False
+        if same.get("season") == "main" and len(seasons) == 1 and "form" in same:
+            same["season"] = "all"
+        return same
+
     def one_input(self) -> Origins:
         return self.panel.latest().take(slice(1))
 

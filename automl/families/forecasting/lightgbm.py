@@ -11,6 +11,9 @@ from automl.families.forecasting.base import PanelShape, Training
 from automl.families.forecasting.pooled import Examples, Learner, pooled_family
 from automl.families.lightgbm import Booster, boost
 
+# In mean absolute targets. Huber's loss does as well as the absolute one, in half the time.
+HUBER_BEND = 0.5
+
 
 @dataclass
 class Trees(Learner):
@@ -29,9 +32,8 @@ def learn(
     y, weights = examples.y[:, 0], examples.weights[:, 0]
     scale = float(np.average(np.abs(y), weights=weights)) or 1.0
     native = {
-        "objective": "l2" if data.squared else params["objective"],
-        "alpha": params.get("huber", 0.5),
-        "fair_c": params.get("huber", 0.5),
+        "objective": "l2" if data.squared else "huber",
+        "alpha": HUBER_BEND,
         "learning_rate": params["learning_rate"],
         "num_leaves": params["num_leaves"],
         "min_data_in_leaf": max(2, min(params["min_data_in_leaf"], len(y) // 30)),

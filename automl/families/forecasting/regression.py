@@ -12,6 +12,7 @@ from automl.series.panel import Origins, known_mean
 BENDS = 6
 LONGEST_CONTEXT = 3000
 MOST_HARMONICS = 12
+LOG_REACH = 1.0
 
 
 @dataclass
@@ -52,7 +53,11 @@ class Regression(Forecast):
         carried = _carried(np.clip(residuals, -2 * typical, 2 * typical), panel.horizon)
         carried *= np.arange(panel.horizon) < reach // 2
         forecasts = centre + (ahead @ coefficients)[:, :, 0] + carried
-        return knee * np.sinh(np.clip(forecasts, -9, 9)) if self.transform == "log" else forecasts
+        if self.transform != "log":
+            return forecasts
+        # A trend in the logarithm is exponential: keep it within reach of what has been seen.
+        low, high = (f.reduce(history, axis=1, keepdims=True) for f in (np.fmin, np.fmax))
+        return knee * np.sinh(np.clip(forecasts, low - LOG_REACH, high + LOG_REACH))
 
     def _design(self, origins: Origins, length: int, reach: np.ndarray) -> tuple[np.ndarray, ...]:
         """The columns, (origins, steps, columns), and each one's ridge penalty."""

@@ -1,0 +1,27 @@
+"""automl future"""
+
+import argparse
+from pathlib import Path
+
+from automl.cli.options import add_options, given
+from automl.errors import SettingsError
+from automl.settings.forecasting import HistoryOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a forecaster's model file or run folder")
+    parser.add_argument("--out", metavar="FILE", type=Path, help="default: CSV on standard output")
+    add_options(parser, HistoryOptions)
+
+
+def run(args: argparse.Namespace) -> None:
+    from automl.data.write import write_table
+    from automl.model.file import load_model
+    from automl.model.forecaster import Forecaster
+
+    model = load_model(args.model)
+    if not isinstance(model, Forecaster):
+        raise SettingsError(
+            f"{args.model} is a {model.card.task} model. Only a sweep with --horizon has a future."
+        )
+    write_table([model.future(**given(args, HistoryOptions))], args.out)
