@@ -7,16 +7,30 @@ from automl.errors import AutoMLError
 
 if TYPE_CHECKING:
     from automl.controller import resume, sweep
+    from automl.estimators import AutoMLClassifier, AutoMLRegressor
     from automl.model.file import load_model as load
+    from automl.retraining import retrain
     from automl.run.results import Run
 
-__all__ = ["AutoMLError", "Run", "load", "resume", "sweep"]
+__all__ = [
+    "AutoMLClassifier",
+    "AutoMLError",
+    "AutoMLRegressor",
+    "Run",
+    "load",
+    "resume",
+    "retrain",
+    "sweep",
+]
 
 # Imported on first use, so that `automl --help` and a loaded model pay for no search code.
 _HOMES = {
+    "AutoMLClassifier": "automl.estimators:AutoMLClassifier",
+    "AutoMLRegressor": "automl.estimators:AutoMLRegressor",
     "Run": "automl.run.results:Run",
     "load": "automl.model.file:load_model",
     "resume": "automl.controller:resume",
+    "retrain": "automl.retraining:retrain",
     "sweep": "automl.controller:sweep",
 }
 

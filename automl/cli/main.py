@@ -17,6 +17,10 @@ COMMANDS = {
     "predict": "score new rows, or forecast",
     "evaluate": "measure a model on rows whose answers are known",
     "profile": "describe a table and its traps, without training",
+    "report": "write a run's page again, with every explanation",
+    "export": "write a run's model as an automl file, ONNX or MLflow",
+    "serve": "answer predictions over HTTP",
+    "retrain": "fit a model's members on new data, without a search",
     "future": "write the future rows that a forecaster needs filled in",
 }
 

@@ -56,6 +56,12 @@ class TabularModel(Model):
                 renamed[name] += "_input"
         return pd.concat([table.rename(columns=renamed), added], axis=1)
 
+    def explain(self, rows: Any, **options: Any) -> pd.DataFrame:
+        """How much each of the user's columns adds to each row's prediction."""
+        from automl.model.explain import contributions
+
+        return contributions(self, *read_rows(rows, options))
+
     def probe(self) -> np.ndarray:
         return self.outputs(self.encoder.examples())
 
