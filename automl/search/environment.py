@@ -15,6 +15,7 @@ _ALWAYS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at any verbosity
 }
 _EMBEDDED = {
     # Despite its name, on every system this keeps Ray on loopback.

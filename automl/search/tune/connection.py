@@ -1,5 +1,6 @@
 """Starts a private Ray, or joins one that is running."""
 
+import gc
 import logging
 import tempfile
 from collections.abc import Iterator
@@ -81,7 +82,18 @@ def _shut_down() -> None:
         kill_all(self, check_alive=False, wait=True)
 
     with patch.object(node.Node, "kill_all_processes", kill_at_once):
+        _disconnect()
+
+
+def _disconnect() -> None:
+    # If another thread collects an ObjectRef in mid-shutdown, Ray ends the whole process.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
         ray.shutdown()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @contextmanager
@@ -94,4 +106,4 @@ def attached(address: str | None) -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        _disconnect()

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import ray
 from ray import tune
@@ -141,7 +142,9 @@ def run(
     worker_ready: threading.Event,
 ) -> None:
     """Run trials until the dispatch is closed."""
-    with connection.quiet_logs(), connection.scratch_folder() as folder:
+    # To count callbacks for usage statistics, which are off, Tune would import MLflow and others.
+    uncounted = patch("ray.air._internal.usage.tag_callbacks")
+    with connection.quiet_logs(), connection.scratch_folder() as folder, uncounted:
         cpus = layout.workers * layout.threads
         joined = connection.attached(settings.address)
         with joined if layout.attached else connection.embedded(cpus, folder), suppress(_Closed):
