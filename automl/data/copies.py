@@ -9,8 +9,15 @@ from automl.data.cells import factorize, take
 from automl.data.schema import Schema
 
 _NOTABLE_SHARE = 0.01
+_LEAST_COPIES = 5
 _TIMES_CHANCE = 2
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def count_repeats(table: pd.DataFrame) -> int:
+    """How many rows equal an earlier one."""
+    hashes = _hashes((_keys(cells) for _, cells in table.items()), len(table), enough=1)
+    return _repeats(hashes)
 
 
 def find_copies(table: pd.DataFrame, schema: Schema, rows: np.ndarray) -> np.ndarray | None:
@@ -19,17 +26,16 @@ def find_copies(table: pd.DataFrame, schema: Schema, rows: np.ndarray) -> np.nda
     def columns() -> Iterator[np.ndarray]:
         return (_keys(take(table[name], rows)) for name in schema.names)
 
-    hashes = np.zeros(len(rows), np.uint64)
-    for seen, keys in enumerate(columns(), 1):
-        _mix(hashes, keys)
-        # Further columns can only tell more rows apart.
-        if seen in (2, 8, 32) and _repeats(hashes) < _NOTABLE_SHARE:
-            return None
-    repeats = _repeats(hashes)
-    if repeats < _NOTABLE_SHARE or repeats * len(rows) < 3:
+    notable = max(_NOTABLE_SHARE * len(rows), _LEAST_COPIES)
+    hashes = _hashes(columns(), len(rows), notable)
+    if (repeats := _repeats(hashes)) < notable:
         return None
-    by_chance = _repeats(_shuffled_hashes(columns(), len(rows)))
-    return pd.factorize(hashes)[0] if repeats > _TIMES_CHANCE * by_chance + 2 / len(rows) else None
+    # Chance is what the same columns would give if they were independent.
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(rows))
+    shuffled = (np.roll(keys[order], rng.integers(len(rows))) for keys in columns())
+    by_chance = _repeats(_hashes(shuffled, len(rows), enough=1))
+    return pd.factorize(hashes)[0] if repeats > _TIMES_CHANCE * by_chance + 2 else None
 
 
 def join_groups(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
@@ -55,22 +61,20 @@ def _keys(cells: pd.Series) -> np.ndarray:
     return factorize(cells)[0].astype(np.uint64)
 
 
-def _mix(hashes: np.ndarray, keys: np.ndarray) -> None:
-    hashes ^= keys
-    hashes ^= hashes >> np.uint64(32)
-    hashes *= _MIXER
-    hashes += np.uint64(1)
-
-
-def _repeats(hashes: np.ndarray) -> float:
-    ordered = np.sort(hashes)
-    return float((ordered[1:] == ordered[:-1]).sum() / len(hashes))
-
-
-def _shuffled_hashes(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
-    """Hashes of the rows that the same columns would make if they were independent."""
-    rng = np.random.default_rng(0)
-    order, hashes = rng.permutation(rows), np.zeros(rows, np.uint64)
-    for keys in columns:
-        _mix(hashes, np.roll(keys[order], rng.integers(rows)))
+def _hashes(columns: Iterable[np.ndarray], rows: int, enough: float) -> np.ndarray:
+    """A hash of each row. It stops early once fewer than `enough` rows can still be repeats."""
+    hashes = np.zeros(rows, np.uint64)
+    for seen, keys in enumerate(columns, 1):
+        hashes ^= keys
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= _MIXER
+        hashes ^= hashes >> np.uint64(29)
+        hashes += _MIXER
+        if seen in (2, 8, 32, 128) and _repeats(hashes) < enough:
+            break
     return hashes
+
+
+def _repeats(hashes: np.ndarray) -> int:
+    ordered = np.sort(hashes)
+    return int((ordered[1:] == ordered[:-1]).sum())

@@ -99,7 +99,7 @@ def prepare(table: pd.DataFrame, options: ColumnOptions) -> Dataset:
     )
 
 
-def inspect(table: pd.DataFrame, options: ColumnOptions) -> Inspection:
+def inspect(table: pd.DataFrame, options: ColumnOptions, with_text: bool = True) -> Inspection:
     if not len(table):
         raise DataError(f"There are no rows in {hints(table).get('source', 'the table')}.")
     supervised = options.target is not None and options.task != "clustering"
@@ -127,16 +127,14 @@ def inspect(table: pd.DataFrame, options: ColumnOptions) -> Inspection:
         groups = None if groups is None else pd.factorize(groups[~held])[0]
         _require_rows(len(rows))
 
-    encoder = Encoder.fit(table, used, options, rows)
+    fitted = Schema([column for column in used.columns if with_text or column.type != "text"])
+    encoder = Encoder.fit(table, fitted, options, rows)
     evidence = Evidence.gather(table, encoder, rows, y, options)
-    numbers = {c.name: evidence.columns[c.name] for c in used.columns if c.type == "number"}
     if supervised and target is not None:
         leaks, dropped = find_leaks(evidence, options.keep)
         encoder = encoder.without(dropped)
         findings = leaks + find_order(table, schema, evidence, options) + findings
-        if target.classes is None:
-            numbers = {target.name: evidence.y} | numbers
-    findings += quality.check_markers(numbers) + quality.check_rows(
+    findings += quality.check_markers(evidence.markers) + quality.check_rows(
         y, target if supervised else None
     )
     scores = evidence.scores if supervised else {}
@@ -145,7 +143,9 @@ def inspect(table: pd.DataFrame, options: ColumnOptions) -> Inspection:
 
 def describe_target(target: Target, y: np.ndarray) -> str:
     if target.classes is None:
-        return f"target {target.name!r}: amounts from {y.min():g} to {y.max():g}"
+        few = len(pd.unique(y[:10_000])) <= 30
+        hint = " (if these are classes, pass --task classification)" if few else ""
+        return f"target {target.name!r}: amounts from {y.min():g} to {y.max():g}{hint}"
     line = f"target {target.name!r}: {len(target.classes)} classes, {listing(target.classes)}"
     if target.positive is not None:
         share = np.mean(y == target.positive)

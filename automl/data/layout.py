@@ -208,9 +208,7 @@ def _note_rows(frame: pd.DataFrame, layout: Layout) -> int:
             count = seen
         elif len(kinds) > max(1, layout.filled / 3) or layout.filled < 2 or "value" in in_measured:
             break
-        elif "word" in in_measured or (layout.filled > 2 and " " in first and measured):
-            count = seen
-        elif count:
+        elif "word" in in_measured or (layout.filled > 2 and " " in first and measured) or count:
             count = seen
     return count
 

@@ -9,6 +9,7 @@ import pandas as pd
 from automl.data.cells import factorize, spread, take
 from automl.data.encoder import Encoder
 from automl.data.findings import Finding
+from automl.data.quality import likely_marker
 from automl.data.relevance import bins_of, correlation, explained, ranks
 from automl.data.schema import Schema
 from automl.errors import listing
@@ -19,7 +20,9 @@ _LEAST_ROWS = 20  # with fewer, a perfect match may be luck
 _RARE_CLASS_ROWS = 100
 _COPY_OF_CLASSES = 0.95  # explained share; about one row in a hundred may disagree
 _COPY_OF_AMOUNTS = 0.9995  # rank correlation
-_SUSPICIOUS = {"binary": 0.8, "multiclass": 0.95, "regression": 0.95}
+_SUSPICIOUS = 0.95
+_SUSPICIOUS_FOR_TWO_CLASSES = 0.9
+_SUSPICIOUS_AS_LABELS = 0.75  # for a column with about as many values as there are classes
 _ORDER_MATTERS = 0.2
 
 
@@ -32,6 +35,7 @@ class Evidence:
     columns: dict[str, np.ndarray]
     categories: set[str]
     scores: dict[str, float]  # the share of the target that each column explains alone
+    markers: dict[str, float]  # by column, the target's too: numbers that may mean missing
 
     @classmethod
     def gather(
@@ -49,8 +53,15 @@ class Evidence:
         for index, name in enumerate(encoder.sources):
             columns.setdefault(name, values[:, index])
         categories = {c.name for c in encoder.schema.columns if c.type == "category"}
+        numbers = {c.name: columns[c.name] for c in encoder.schema.columns if c.type == "number"}
+        if y.dtype.kind == "f":
+            numbers = {str(options.target): y} | numbers
+        markers = {n: mark for n, x in numbers.items() if (mark := likely_marker(x)) is not None}
+        # A marker in the target would make every column that shares it look like a leak.
+        if (real := y != markers.get(str(options.target), np.nan)).sum() < len(y):
+            rows, y, columns = rows[real], y[real], {name: x[real] for name, x in columns.items()}
         scores = {name: explained(bins_of(x, name in categories), y) for name, x in columns.items()}
-        return cls(rows, y, columns, categories, scores)
+        return cls(rows, y, columns, categories, scores, markers)
 
 
 def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list[str]]:
@@ -60,7 +71,6 @@ def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list
     y = evidence.y
     if len(y) < _LEAST_ROWS:
         return findings, dropped
-    kind = "regression" if y.dtype.kind == "f" else "binary" if y.max() < 2 else "multiclass"
     for name, values in evidence.columns.items():
         score, is_category = evidence.scores[name], name in evidence.categories
         known = ~np.isnan(values)
@@ -73,16 +83,12 @@ def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list
                 "is a near-exact copy or transform of the target, so it is left out. "
                 "If it is known before the target is, name it in --keep."
             )
-        elif copies or score >= _SUSPICIOUS[kind]:
-            how = "matches the target wherever it is filled"
-            message = (
-                f"{how if copies else f'alone explains {score:.0%} of the target'}. "
-                "It stays in; if it is only known after the target is, name it in --drop."
-            )
+        elif how := "matches the target wherever it is filled" * copies or _suspect(evidence, name):
+            message = f"{how}. It stays in; if it is only known after the target is, use --drop."
         else:
             continue
         findings.append(Finding("leakage", [name], f"Column {name!r} {message}"))
-    if kind == "regression" and not dropped and (terms := _terms_of_sum(evidence)):
+    if y.dtype.kind == "f" and not dropped and (terms := _terms_of_sum(evidence)):
         message = (
             f"The target is a weighted sum of {listing(terms)}. They stay in; if they are only "
             "known once the target is, name them in --drop."
@@ -128,6 +134,31 @@ def _sample(y: np.ndarray) -> np.ndarray:
     scarce = np.bincount(y[chosen], minlength=y.max() + 1) < _RARE_CLASS_ROWS
     extra = np.flatnonzero(scarce[y])
     return np.union1d(chosen, extra[spread(len(extra), _RARE_CLASS_ROWS * min(scarce.sum(), 20))])
+
+
+def _suspect(evidence: Evidence, name: str) -> str | None:
+    """Why a column that is no copy of the target is still too good, if it is."""
+    score, y = evidence.scores[name], evidence.y
+    if score < 0.3:
+        return None
+    bins = bins_of(evidence.columns[name], name in evidence.categories)
+    classes = 0 if y.dtype.kind == "f" else int(y.max()) + 1
+    limit = _SUSPICIOUS_FOR_TWO_CLASSES if classes == 2 else _SUSPICIOUS
+    if score >= (_SUSPICIOUS_AS_LABELS if len(np.unique(bins)) <= classes + 1 else limit):
+        return f"alone explains {score:.0%} of the target"
+    third_best = sorted([0.0, 0.0, *evidence.scores.values()])[-3]
+    if classes != 2 or score < 3 * third_best:
+        return None
+    # An honest measure shades from one class into the other. A record of the outcome is certain
+    # for some rows and says little about the rest.
+    sizes = np.bincount(bins)
+    for label in (0, 1):
+        certain = ((np.bincount(bins, y == label) == sizes) & (sizes >= 10))[bins]
+        share = certain.sum() / (y == label).sum()
+        sudden = explained(certain.astype(np.intp), y) >= 0.85 * score
+        if sudden and share >= 0.4 and certain.sum() >= _RARE_CLASS_ROWS:
+            return f"gives the target away, without exception, for {share:.0%} of one class"
+    return None
 
 
 def _is_copy(values: np.ndarray, y: np.ndarray, is_category: bool, score: float) -> bool:

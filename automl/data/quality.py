@@ -53,7 +53,7 @@ def check_rows(y: np.ndarray, target: Target | None) -> list[Finding]:
         findings.append(Finding("rare_classes", [target.name], message))
     if counts.min() < _IMBALANCE * counts.max():
         message = (
-            f"Class {target.classes[counts.argmin()]!r} has {counts.min() / len(y):.1%} of the "
+            f"Class {target.classes[counts.argmin()]!r} has {counts.min():,} of {len(y):,} "
             f"rows, and always answering {target.classes[counts.argmax()]!r} is "
             f"{counts.max() / len(y):.1%} accurate. Class weights join the search; judge by "
             "--metric balanced_accuracy or f1 rather than by accuracy."
@@ -62,18 +62,16 @@ def check_rows(y: np.ndarray, target: Target | None) -> list[Finding]:
     return findings
 
 
-def check_markers(columns: dict[str, np.ndarray]) -> list[Finding]:
-    """Numbers such as -200 or 9999 that stand apart from the rest and recur."""
+def check_markers(markers: dict[str, float]) -> list[Finding]:
     by_marker: dict[float, list[str]] = {}
-    for name, values in columns.items():
-        if (marker := _marker(values[~np.isnan(values)])) is not None:
-            by_marker.setdefault(marker, []).append(name)
+    for name, marker in markers.items():
+        by_marker.setdefault(marker, []).append(name)
     return [
         Finding(
             "missing_marker",
             names,
-            f"{marker:g} recurs far from the other values of {listing(names, 5)}, and probably "
-            f"means missing. It is used as a number; if it does, pass --missing={marker:g}.",
+            f"{marker:g} recurs far from the other values of {listing(names, 5)}, and may "
+            f"mean missing. It is used as a number; if it does, pass --missing={marker:g}.",
         )
         for marker, names in by_marker.items()
     ]
@@ -88,7 +86,9 @@ def _rows(count: int) -> str:
     return "1 row has" if count == 1 else f"{count:,} rows have"
 
 
-def _marker(values: np.ndarray) -> float | None:
+def likely_marker(values: np.ndarray) -> float | None:
+    """A number such as -200 or 9999 that recurs and stands apart from the rest."""
+    values = values[~np.isnan(values)]
     if not len(values):
         return None
     for end in (values.min(), values.max()):

@@ -45,6 +45,8 @@ class Target(Part):
         task = options.task or {"category": "classification", "number": "regression"}.get(
             options.types.get(name, "")
         )
+        if task == "forecasting":
+            task = "regression"
         if task is None and isinstance(cells.dtype, pd.CategoricalDtype):
             task = "classification"
         cells = plain(cells)
@@ -141,7 +143,7 @@ def _require_variety(name: str, values: list[Any], varies: Any) -> None:
 
 
 def _are_classes(name: str, values: np.ndarray) -> bool:
-    """Whether numbers are labels. Counts and ratings with many steps are amounts."""
+    """Whether numbers are labels rather than amounts."""
     if len(pd.unique(values[:10_000])) > MOST_CLASSES:
         seen = None
     else:
@@ -154,11 +156,22 @@ def _are_classes(name: str, values: np.ndarray) -> bool:
         raise _identifier_error(name, len(values), len(values))
     if seen is None or len(values) < 3 * len(seen):
         return False
-    if len(seen) <= _FEW_VALUES or name.lower() in _CLASS_NAMES or named_like_key(name):
+    if name.lower() in _CLASS_NAMES or named_like_key(name):
         return True
+    if len(seen) <= _FEW_VALUES:
+        return not _is_scale(seen, counts)
     # Numbered classes run from 0 or 1 without a gap and have no thin tail, as counts do.
     numbered = seen[0] in (0, 1) and np.ptp(seen) + 1 == len(seen) <= 50
     return bool(numbered and counts.min() >= max(0.6 * counts.mean(), 20))
+
+
+def _is_scale(seen: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether six or more consecutive values thin out from one peak, as counts and grades do."""
+    peak = counts.argmax()
+    slack = 2 * np.sqrt(counts[1:] + counts[:-1])
+    steps = np.diff(counts) * np.where(np.arange(len(slack)) < peak, 1, -1)
+    consecutive = len(seen) >= 6 and np.ptp(seen) <= len(seen) + 1
+    return bool(consecutive and (steps > -slack).all() and counts[-1] < 0.1 * counts[peak])
 
 
 def _identifier_error(name: str, values: int, rows: int) -> DataError:

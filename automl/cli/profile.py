@@ -1,0 +1,74 @@
+"""Describe a table's columns and run the guardrails, without training."""
+
+import argparse
+import json
+from typing import Any
+
+from automl.cli.options import add_options, given
+from automl.settings.columns import ColumnOptions
+
+_BARS = " ▁▂▃▄▅▆▇█"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a file, URL or sample name; - for stdin")
+    parser.add_argument("--format", choices=["table", "json"], default="table")
+    add_options(parser, ColumnOptions)
+
+
+def run(args: argparse.Namespace) -> None:
+    import pandas as pd
+
+    from automl.cli.output import print_table
+    from automl.data.profile import profile
+    from automl.data.read import read_table
+
+    options = ColumnOptions.of(given(args, ColumnOptions))
+    facts = profile(read_table(args.data, options), options, whole=True)
+    if args.format == "json":
+        print(json.dumps(facts, indent=2))
+        return
+    print(
+        f"{facts['source']}: {facts['rows']:,} rows, {len(facts['columns']):,} columns, "
+        f"{facts['duplicate_rows']:,} duplicate rows"
+    )
+    print(f"{facts['target']}\n" if facts["target"] else "")
+    columns = pd.DataFrame([_row(column, facts["rows"]) for column in facts["columns"]])
+    print_table(columns if facts["target"] else columns.drop(columns="relevance"))
+    if facts["correlations"]:
+        print("\nStrongest rank correlations")
+    for pair in facts["correlations"][:10]:
+        print("  {:+.2f}  {!r} and {!r}".format(pair["spearman"], *pair["columns"]))
+    print("\nGuardrails" if facts["guardrails"] else "\nGuardrails: nothing to report.")
+    for finding in facts["guardrails"]:
+        print(f"  {finding['check']}: {finding['message']}")
+
+
+def _row(column: dict[str, Any], rows: int) -> dict[str, str]:
+    return {
+        "column": column["name"],
+        "type": column["type"],
+        "role": column["role"],
+        "missing": f"{column['missing']:,}",
+        "distinct": f"{column['distinct']:,}",
+        "outliers": f"{column['outliers']:,}" if "outliers" in column else "",
+        "relevance": "" if column["relevance"] is None else f"{column['relevance']:.2f}",
+        "values": _values(column, rows),
+    }
+
+
+def _values(column: dict[str, Any], rows: int) -> str:
+    if "histogram" in column:
+        counts = column["histogram"]["counts"]
+        counts = (
+            [sum(counts[i : i + 2]) for i in range(0, len(counts), 2)] if counts[10:] else counts
+        )
+        bars = "".join(_BARS[-(-8 * count // max(counts))] for count in counts)
+        low, high = (
+            v if isinstance(v, str) else f"{v:.6g}" for v in (column["min"], column["max"])
+        )
+        return f"{low} {bars} {high}"
+    if "mean_words" in column:
+        return f"about {column['mean_words']:.0f} words"
+    top = column.get("top", [])[:2]
+    return ", ".join(f"{entry['value'][:16]!r} {entry['count'] / rows:.0%}" for entry in top)

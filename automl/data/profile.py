@@ -1,0 +1,160 @@
+"""Describes a table as plain data: its columns, their relations, and the guardrails."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from automl.data.cells import factorize, spread
+from automl.data.codings import texts
+from automl.data.copies import count_repeats
+from automl.data.dataset import describe_target, inspect
+from automl.data.read import read_table
+from automl.data.schema import Column, Schema
+from automl.data.style import Style, hints
+from automl.data.target import Target
+from automl.settings.columns import ColumnOptions
+
+_SAMPLE_CELLS = 1_000_000
+_SAMPLE_ROWS = (1000, 50_000)
+_BINS = 20
+_TOP_VALUES = 10
+_CORRELATED_COLUMNS = 200
+_CORRELATED_ROWS = 3000
+_MOST_PAIRS = 20
+_LEAST_CORRELATION = 0.5
+
+
+def profile(table: pd.DataFrame, options: ColumnOptions, whole: bool = False) -> dict[str, Any]:
+    """JSON-ready facts; docs/data.md lists the keys.
+
+    Unless `whole`, a large table is sampled, and every count is one of `profiled_rows`.
+    """
+    table = read_table(table)
+    rows = len(table)
+    most = int(np.clip(_SAMPLE_CELLS // max(table.shape[1], 1), *_SAMPLE_ROWS))
+    if rows > most and not whole:
+        table = table.iloc[spread(rows, most)]
+    options = options.model_copy(update={"test_fraction": None})
+    seen = inspect(table, options, with_text=False)
+    schema = _every_column(table, seen.schema, seen.target, options)
+    style = Style(table, options)
+    used = {*seen.encoder.schema.names, *(c.name for c in seen.schema.columns if c.type == "text")}
+    roles = {
+        options.time_column: "time",
+        options.group_column: "group",
+        options.fold_column: "fold",
+        options.weight_column: "weight",
+        options.target: "target",
+    }
+    columns, numbers = [], {}
+    for column in schema.columns:
+        name, cells = column.name, table[column.name]
+        if column.type in ("number", "boolean"):
+            numbers[name] = column.parse(cells, style)
+            facts = _number_facts(numbers[name], column.type == "boolean")
+        elif column.type == "date":
+            facts = _date_facts(column.parse(cells, style))
+        else:
+            facts = _label_facts(cells, column.type == "text")
+        role = roles.get(name, "feature" if name in used else "unused")
+        about = {"name": name, "type": column.type, "role": role}
+        columns.append(about | facts | {"relevance": seen.relevance.get(name)})
+    return {
+        "source": hints(table).get("source"),
+        "rows": rows,
+        "profiled_rows": len(table),
+        "duplicate_rows": count_repeats(table),
+        "target": describe_target(seen.target, seen.y) if seen.target else None,
+        "columns": columns,
+        "correlations": _correlations(numbers),
+        "guardrails": [asdict(finding) for finding in seen.findings],
+    }
+
+
+def _every_column(
+    table: pd.DataFrame, typed: Schema, target: Target | None, options: ColumnOptions
+) -> Schema:
+    columns = {column.name: column for column in typed.columns}
+    if target is not None:
+        kind = Column(target.name, "number", target.convention, markers=target.markers)
+        columns[target.name] = Column(target.name, "category") if target.classes else kind
+    # A dropped column is shown as it is written: it may be the one that cannot be read.
+    return Schema(
+        [
+            columns.get(name)
+            or Column(name, "number" if table[name].dtype.kind in "fiu" else "category")
+            for name in table.columns
+        ]
+    )
+
+
+def _number_facts(values: np.ndarray, is_boolean: bool) -> dict[str, Any]:
+    known = np.sort(values[np.isfinite(values)]).clip(-1e150, 1e150)
+    facts: dict[str, Any] = {"missing": len(values) - len(known), "distinct": 0}
+    if not len(known):
+        return facts
+    facts["distinct"] = 1 + int((known[1:] != known[:-1]).sum())
+    if is_boolean:
+        counts = {"true": int((known != 0).sum()), "false": int((known == 0).sum())}
+        return facts | {"top": [{"value": v, "count": n} for v, n in counts.items()]}
+    positions = np.linspace(0, len(known) - 1, 5)
+    quartiles = (known[np.floor(positions).astype(int)] + known[np.ceil(positions).astype(int)]) / 2
+    low, high = quartiles[1], quartiles[3]
+    # Tukey's far fences. Where most rows share one value there is no spread to judge by.
+    far = (known < low - 3 * (high - low)) | (known > high + 3 * (high - low))
+    edges = np.linspace(known[0], known[-1], min(_BINS, facts["distinct"]) + 1)
+    ends = np.append(np.searchsorted(known, edges[:-1]), len(known))
+    return facts | {
+        "mean": float(known.mean()),
+        "std": float(known.std(ddof=len(known) > 1)),
+        **dict(zip(("min", "q25", "median", "q75", "max"), quartiles.tolist(), strict=True)),
+        "outliers": int(far.sum()) if high > low else 0,
+        "histogram": {"edges": edges.tolist(), "counts": np.diff(ends).tolist()},
+    }
+
+
+def _date_facts(moments: pd.DatetimeIndex) -> dict[str, Any]:
+    clock = moments.tz_localize(None).to_numpy()
+    facts = _number_facts((clock - np.datetime64("1970")) / np.timedelta64(1, "s"), False)
+
+    def spelled(seconds: float) -> str:
+        return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
+
+    dated = {key: facts[key] for key in ("missing", "distinct", "outliers") if key in facts}
+    if histogram := facts.get("histogram"):
+        dated |= {key: spelled(facts[key]) for key in ("min", "median", "max")}
+        dated["histogram"] = histogram | {"edges": list(map(spelled, histogram["edges"]))}
+    return dated
+
+
+def _label_facts(cells: pd.Series, is_text: bool) -> dict[str, Any]:
+    codes, labels = factorize(cells)
+    counts = np.bincount(codes + 1, minlength=len(labels) + 1)
+    facts: dict[str, Any] = {"missing": int(counts[0]), "distinct": len(labels)}
+    if is_text:
+        sample = texts(cells.iloc[spread(len(cells), 2000)])
+        return facts | {"mean_words": float(np.mean([len(t.split()) for t in sample if t] or 0))}
+    top = np.argsort(-counts[1:], kind="stable")[:_TOP_VALUES]
+    return facts | {
+        "top": [{"value": labels[i].as_py()[:100], "count": int(counts[i + 1])} for i in top]
+    }
+
+
+def _correlations(numbers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """The strongest Spearman correlations; a missing value takes its column's middle rank."""
+    names = list(numbers)[:_CORRELATED_COLUMNS]
+    if len(names) < 2:
+        return []
+    rows = spread(len(numbers[names[0]]), _CORRELATED_ROWS)
+    ranks = pd.DataFrame({name: numbers[name][rows] for name in names}).rank()
+    centred = (ranks - ranks.mean()).fillna(0).to_numpy()
+    centred = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
+    first, second = np.triu_indices(len(names), 1)
+    values = (centred.T @ centred)[first, second].clip(-1, 1)
+    return [
+        {"columns": [names[first[i]], names[second[i]]], "spearman": float(values[i])}
+        for i in np.argsort(-np.abs(values), kind="stable")[:_MOST_PAIRS]
+        if abs(values[i]) >= _LEAST_CORRELATION
+    ]
