@@ -11,3 +11,13 @@ def softmax(scores: np.ndarray) -> np.ndarray:
 def both_classes(positive: np.ndarray) -> np.ndarray:
     """Two columns from the probability of the second class."""
     return np.column_stack([1 - positive, positive])
+
+
+def best_scale(scores: np.ndarray, classes: np.ndarray) -> float:
+    """The factor that makes the softmax of held-out scores fit their true classes best."""
+    truth = np.arange(len(scores)), classes
+
+    def likelihood(scale: float) -> float:
+        return np.log(softmax(scale * scores)[truth] + 1e-4).sum()
+
+    return max(np.geomspace(0.1, 30, 30).tolist(), key=likelihood)

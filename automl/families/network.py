@@ -66,7 +66,7 @@ def train_network(
     sizes = [x.shape[1], *[params["width"]] * params["depth"], y.shape[1]]
     layers = [_initial_layer(random, inputs, outputs) for inputs, outputs in pairwise(sizes)]
     layers[-1] *= 0.1
-    optimisers = [RotatedAdam(layer) for layer in layers]
+    optimisers = [RotatedAdam(layer, params.get("rotate", True)) for layer in layers]
     average = [layer.copy() for layer in layers]
     if weights is not None:
         weights = (weights / weights.mean()).astype(np.float32).reshape(len(x), -1)
@@ -74,7 +74,8 @@ def train_network(
     batch = min(batch_size(len(x)), len(x))
     operations = 10 * batch * sum(layer.size for layer in layers)
     longest_stage = max(4, int(MAX_STAGE_OPERATIONS / operations))
-    step, stage_end = 0, min(WARM_UP_STEPS, longest_stage)
+    shortest_stage = min(WARM_UP_STEPS, max(4, len(x) // batch))
+    step, stage_end = 0, min(shortest_stage, longest_stage)
     for _ in range(MAX_EPOCHS):
         order = random.permutation(len(x))
         for start in range(0, len(x) - batch + 1, batch):
@@ -93,7 +94,7 @@ def train_network(
                     mean += share * (layer - mean)
             if step == stage_end:
                 yield Network([mean.copy() for mean in average])
-                stage_end += min(max(WARM_UP_STEPS, step // 6), longest_stage)
+                stage_end += min(max(shortest_stage, step // 6), longest_stage)
 
 
 def _initial_layer(random: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:

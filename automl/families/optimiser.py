@@ -1,29 +1,26 @@
 """The neural network's optimiser."""
 
-import os
-
 import numpy as np
 
 MOMENTUM = 0.9
 VARIANCE_MEMORY = 0.99
 MAX_ROTATED_SIZE = 400
-SIDES = os.environ.get("SIDES", "in")
 
 
 class RotatedAdam:
     """AdamW run in the eigenbasis of the gradients' covariance (SOAP, Vyas et al. 2024).
 
     Tabular inputs are strongly correlated. Rotating them apart lets Adam scale each direction by
-    itself, which takes several times fewer steps.
+    itself, which takes fewer steps. Plain AdamW sometimes generalises better on noisy targets.
     """
 
-    def __init__(self, layer: np.ndarray) -> None:
+    def __init__(self, layer: np.ndarray, rotate: bool) -> None:
         self.layer = layer
         self.steps = 0
         self.mean = np.zeros_like(layer)
         self.variance = np.zeros_like(layer)
         size = len(layer)
-        self.rotates = size <= MAX_ROTATED_SIZE and SIDES != "none"
+        self.rotates = rotate and size <= MAX_ROTATED_SIZE
         self.covariance = np.zeros((size, size) if self.rotates else 0, np.float32)
         self.basis: np.ndarray | None = None
         self.next_rotation = 1

@@ -11,7 +11,7 @@ from automl.data.features import Features
 from automl.families.base import Family, Params, Predictor, Shape, Stage
 from automl.families.design import Design, in_blocks, squared_distances
 from automl.families.fold import Fold
-from automl.families.links import softmax
+from automl.families.links import best_scale, softmax
 
 _MAX_ITERATIONS_PER_ROW = 10
 
@@ -85,10 +85,7 @@ def _classify(kernel: np.ndarray, fold: Fold, cost: float) -> tuple[np.ndarray, 
     """Margins are scaled into probabilities by how a machine on half the rows fares on the rest."""
     half, rest = slice(0, None, 2), slice(1, None, 2)
     weights, bias = _one_against_rest(kernel, fold, half, cost)
-    margins = kernel[rest, half] @ weights + bias
-    scales = np.geomspace(0.1, 10, 30)
-    truth = np.arange(len(margins)), fold.y[rest]
-    scale = max(scales, key=lambda scale: np.log(softmax(scale * margins)[truth] + 1e-4).sum())
+    scale = best_scale(kernel[rest, half] @ weights + bias, fold.y[rest])
     weights, bias = _one_against_rest(kernel, fold, slice(None), cost)
     return scale * weights, scale * bias
 
