@@ -34,9 +34,10 @@ class Forecaster(Model):
     @classmethod
     def build(cls, card: Card, vote: Vote, task: Forecasting, predictions: np.ndarray) -> Self:
         scored = task.backtests.scored
-        errors = np.full(scored.mask.shape, np.nan)
-        errors[scored.mask] = task.truth.values - predictions[:, 0]
-        intervals = Intervals.calibrate(scored.origins, errors)
+        forecasts = np.full(scored.mask.shape, np.nan)
+        forecasts[scored.mask] = predictions[:, 0]
+        errors = scored.origins.answers() - forecasts
+        intervals = Intervals.calibrate(scored.origins, forecasts, errors)
         return cls(card, vote, task.layout, task.observations, intervals, task.level)
 
     def predict(self, rows: Any = None, **options: Any) -> pd.DataFrame:

@@ -71,6 +71,11 @@ class Origins:
         """The first step that each forecasts."""
         return self.panel.first_steps[self.series] + self.lengths
 
+    @property
+    def floor(self) -> np.ndarray:
+        """The least that each may forecast: zero, as long as no series has been negative."""
+        return np.where(self.steps <= self.panel.first_negative_step, 0, -np.inf)
+
     def history(self, steps: int, source: np.ndarray | None = None) -> np.ndarray:
         """The last `steps` entries, of the filled target by default; NaN before a series began."""
         source = self.panel.filled if source is None else source

@@ -28,6 +28,8 @@ from automl.tasks.base import Task
 
 # Up to this many steps of history, a global model is trained twice, to see more of it.
 CHEAP_HISTORY = 5000
+# With this many backtest forecasts, fitted weights are as good as an average of the best trials.
+EVEN_ODDS_FORECASTS = 15
 _TABLE_OPTIONS = ("group_column", "fold_column", "weight_column", "threshold", "positive_class")
 
 
@@ -54,6 +56,7 @@ class Forecasting(Task):
         self.folds = backtests.points(backtests.fold_windows)
         self.validation = f"{len(backtests.cutoffs)} backtests of {backtests.window_steps} steps"
         self.refits = True
+        self.shrinkage = EVEN_ODDS_FORECASTS / (EVEN_ODDS_FORECASTS + self.shape.origins)
 
     @classmethod
     def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:

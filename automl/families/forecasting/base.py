@@ -50,6 +50,10 @@ class Forecast(Predictor):
         """(origins, horizon), with NaN where the model has nothing to say."""
         raise NotImplementedError
 
+    @property
+    def keeps_training_rows(self) -> bool:
+        return True  # the forecaster keeps the history that its members read
+
     def context(self, origins: Origins) -> int:
         """Roughly how many values one forecast holds in memory."""
         return min(int(origins.lengths.max()), 1000)
@@ -71,9 +75,7 @@ def settle(origins: Origins, forecasts: np.ndarray) -> np.ndarray:
     plain = (origins.observed < FEWEST_VALUES) | origins.constant
     plain |= ~np.isfinite(forecasts).all(axis=1)
     forecasts[plain] = known_mean(origins.take(plain).history(FEWEST_VALUES))[:, None]
-    never_negative = origins.steps <= origins.panel.first_negative_step
-    forecasts[never_negative] = np.maximum(forecasts[never_negative], 0)
-    return forecasts.reshape(-1, 1)
+    return np.maximum(forecasts, origins.floor[:, None]).reshape(-1, 1)
 
 
 def local_family(

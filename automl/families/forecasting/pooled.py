@@ -76,10 +76,9 @@ class Pooled(Forecast):
         windows = Windows.cut(origins, self.recipe)
         if self.recipe.layout != "recursive":
             return self._forecast(windows, origins.panel.horizon)
-        floor = np.where(origins.steps <= origins.panel.first_negative_step, 0, -np.inf)
         steps = []
         for _ in range(origins.panel.horizon):
-            steps.append(np.maximum(self._forecast(windows, 1)[:, 0], floor))
+            steps.append(np.maximum(self._forecast(windows, 1)[:, 0], origins.floor))
             windows = windows.advance(steps[-1])
         return np.column_stack(steps)
 
