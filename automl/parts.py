@@ -5,9 +5,11 @@ import importlib
 import io
 import json
 import re
+import types
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, Literal, Union, get_args, get_origin
 
 import numpy as np
 
@@ -32,6 +34,22 @@ class Part:
     needs_trust: ClassVar[bool] = False
 
 
+def parts_in(value: Any) -> Iterator[Part]:
+    """Every part that would be stored with `value`."""
+    if isinstance(value, Part):
+        yield value
+        value = _stored_fields(value)
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, Part | dict | list | tuple):
+            yield from parts_in(item)
+
+
+def _stored_fields(part: Any) -> dict[str, Any]:
+    return {
+        field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.init
+    }
+
+
 def write_archive(file: Path | IO[bytes], manifest: dict[str, Any]) -> None:
     """Write `manifest`, which may hold parts, as one zip of JSON and array files."""
     with zipfile.ZipFile(file, "w") as archive:
@@ -44,26 +62,36 @@ def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dic
     name = file if isinstance(file, Path) else "The archive"
     try:
         with zipfile.ZipFile(file) as archive:
-            _refuse_bomb(archive.infolist())
-            content = json.loads(archive.read(MANIFEST))
+            _refuse_bomb(archive)
+            decoder = _Decoder(archive, trust)
+            content = json.loads(decoder.read(MANIFEST))
             if content["format_version"] > FORMAT_VERSION:
                 raise StorageError(
                     f"{name} has format {content['format_version']}, and this release reads "
                     f"formats up to {FORMAT_VERSION}. Upgrade automl-sweeper."
                 )
-            decoder = _Decoder(archive, trust)
             return {key: decoder.decode(content[key]) for key in keys}
     except AutoMLError:
         raise
     except OSError as error:
         raise StorageError(f"Cannot read {name}: {error.strerror or error}.") from error
     except Exception as error:
-        raise StorageError(f"{name} is damaged or is not an automl file: {error}") from error
+        raise damaged(name, error) from error
 
 
-def _refuse_bomb(entries: list[zipfile.ZipInfo]) -> None:
+def damaged(name: object, cause: object) -> StorageError:
+    reason = " ".join(str(cause).split())[:300]
+    return StorageError(f"{name} is damaged or is not an automl file: {reason}")
+
+
+def _refuse_bomb(archive: zipfile.ZipFile) -> None:
+    entries = archive.infolist()
+    # Python unpacks the other methods without regard for the stated size.
+    if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise ValueError("it uses an unusual compression")
     unpacked = sum(entry.file_size for entry in entries)
-    packed = sum(entry.compress_size for entry in entries)
+    assert archive.fp is not None
+    packed = archive.fp.seek(0, io.SEEK_END)
     if unpacked > 2**26 + 100 * packed:
         raise ValueError(f"{packed:,} bytes would unpack to {unpacked:,}")
 
@@ -91,10 +119,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         return {"$array": _add(archive, "npy", buffer.getvalue())}
     if isinstance(value, Part) and dataclasses.is_dataclass(value):
         kind = type(value)
-        stored = [field.name for field in dataclasses.fields(value) if field.init]
-        fields = {name: getattr(value, name) for name in stored}
         name = f"{kind.__module__.removeprefix('automl.')}:{kind.__name__}"
-        return {"$part": name, **_encode(fields, archive)}
+        return {"$part": name, **_encode(_stored_fields(value), archive)}
     raise TypeError(f"A {type(value).__name__} cannot be stored.")
 
 
@@ -118,25 +144,28 @@ class _Decoder:
         if "$tuple" in value:
             return tuple(self.decode(value["$tuple"]))
         if "$bytes" in value:
-            return self._read(value["$bytes"])
+            return self.read(value["$bytes"])
         if "$array" in value:
-            return np.load(io.BytesIO(self._read(value["$array"])), allow_pickle=False)
+            return _array(self.read(value["$array"]))
         if "$part" in value:
             kind = self._part_class(value.pop("$part"))
-            return kind(**self.decode(value))
+            return _build(kind, self.decode(value))
         return {key: self.decode(item) for key, item in value.get("$dict", value).items()}
 
-    def _read(self, entry: str) -> bytes:
+    def read(self, entry: str) -> bytes:
         # Otherwise a small file could fill the memory with copies of one entry.
         if entry in self.used:
             raise ValueError(f"{entry} is used twice")
         self.used.add(entry)
-        return self.archive.read(entry)
+        with self.archive.open(entry) as file:
+            return file.read(self.archive.getinfo(entry).file_size)
 
     def _part_class(self, name: str) -> type[Part]:
         match = _PART_NAME.fullmatch(name)
         kind = match and getattr(importlib.import_module(f"automl.{match[1]}"), match[2], None)
-        if not (isinstance(kind, type) and issubclass(kind, Part)):
+        if not (
+            isinstance(kind, type) and issubclass(kind, Part) and dataclasses.is_dataclass(kind)
+        ):
             raise ValueError(f"{name!r} is not a part of a model")
         if kind.needs_trust and not self.trust:
             raise StorageError(
@@ -144,3 +173,44 @@ class _Decoder:
                 "If you trust its source, pass --trust (in Python, trust=True)."
             )
         return kind
+
+
+def _array(content: bytes) -> np.ndarray:
+    """`np.load` would allocate whatever the header asks for."""
+    file = io.BytesIO(content)
+    if np.lib.format.read_magic(file) != (1, 0):
+        raise ValueError("an array has an unknown format")
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.kind not in "biufmM" or not all(0 <= size < 2**31 for size in shape):
+        raise ValueError(f"an array of {dtype} with shape {shape} cannot be part of a model")
+    values = np.frombuffer(content, dtype, offset=file.tell()).copy()
+    return values.reshape(shape, order="F" if fortran_order else "C")
+
+
+def _build(kind: Any, values: dict[str, Any]) -> Part:
+    for field in dataclasses.fields(kind):
+        if field.name in values and not _suits(values[field.name], field.type):
+            raise ValueError(f"{kind.__name__}.{field.name} holds a value of the wrong type")
+    return kind(**values)
+
+
+def _suits(value: Any, annotation: Any) -> bool:
+    """Any number passes for another, and a list for a tuple, as they do in use."""
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if origin in (Union, types.UnionType):
+        return any(_suits(value, each) for each in arguments)
+    if origin is Literal:
+        return isinstance(value, str | int) and value in arguments
+    if origin in (list, tuple):
+        if not isinstance(value, list | tuple):
+            return False
+        if not arguments or (len(arguments) > 1 and arguments[1] is not ...):
+            return True
+        # One plain item stands for all of its type: a column may have 50,000 levels.
+        samples = {
+            id(item) if isinstance(item, list | tuple) else type(item): item for item in value
+        }
+        return all(_suits(item, arguments[0]) for item in samples.values())
+    if origin in (bool, int, float):
+        return isinstance(value, int | float)
+    return origin is Any or not isinstance(origin, type) or isinstance(value, origin)

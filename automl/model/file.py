@@ -1,5 +1,8 @@
 """The model file: one zip of JSON and plain arrays."""
 
+import functools
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -8,14 +11,26 @@ import numpy as np
 from automl.errors import StorageError
 from automl.files import atomic_path
 from automl.model.base import Model
-from automl.parts import read_archive, write_archive
+from automl.model.soundness import check_parts
+from automl.parts import damaged, read_archive, write_archive
 
 MODEL_FILE = "model.automl"
 _LIBRARIES = ("automl-sweeper", "lightgbm", "numpy", "pandas", "scikit-learn")
 
 
+@functools.cache
 def _library_versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in _LIBRARIES}
+    versions = {}
+    for name in _LIBRARIES:
+        # An MLflow model carries this package as plain code, which has no version.
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def model_file(path: Path | str) -> Path:
+    """The file itself, or that of a run folder."""
+    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -31,29 +46,43 @@ def save_model(model: Model, path: Path) -> None:
         write_archive(partial, manifest)
 
 
-def load_model(path: Path | str, trust: bool = False) -> Model:
+def load_model(
+    path: Path | str, trust: bool = False, *, prepare: Callable[[Model], None] | None = None
+) -> Model:
     """Open a model file, or the model of a run folder.
 
     `trust` allows custom estimators, whose loading can run code that the file chooses.
+    `prepare` sees the model before its first prediction.
     """
-    path = Path(path)
-    if path.is_dir():
-        path /= MODEL_FILE
+    path = model_file(path)
     content = read_archive(path, "model", "libraries", "probe", trust=trust)
-    model = content["model"]
+    model, expected, saved_with = content["model"], content["probe"], content["libraries"]
     if not isinstance(model, Model):
         raise StorageError(f"{path} does not hold a model.")
-    if content["libraries"] != _library_versions():
-        _check_probe(model, content["probe"], content["libraries"], path)
+    try:
+        check_parts(model)
+    except Exception as error:
+        raise damaged(path, error) from error
+    if prepare:
+        prepare(model)
+    fault = _probe_fault(model, expected)
+    if fault and saved_with == _library_versions():
+        raise damaged(path, fault)
+    if fault:
+        raise StorageError(
+            f"{path} does not work here as it did where it was saved: {fault}.\n"
+            f"Unless it is damaged, install the versions that saved it: {str(saved_with)[:300]}"
+        )
     return model
 
 
-def _check_probe(model: Model, expected: np.ndarray, saved_with: object, path: Path) -> None:
+def _probe_fault(model: Model, expected: np.ndarray) -> str | None:
+    """What is wrong with the predictions for the made-up rows, if anything."""
     try:
-        agrees = np.allclose(model.probe(), expected, rtol=1e-4, atol=1e-6, equal_nan=True)
+        outputs = model.probe()
+        # Another processor rounds differently, which shows most in values near zero.
+        slack = 1e-4 * np.nanmax(np.abs(expected), initial=1e-2)
+        agrees = outputs.shape == expected.shape and np.allclose(outputs, expected, 0, slack, True)
     except Exception as error:
-        raise StorageError(f"{path} was saved with {saved_with} and fails here: {error}") from error
-    if not agrees:
-        raise StorageError(
-            f"{path} predicts differently here than where it was saved. Install {saved_with}."
-        )
+        return f"it fails on its test rows ({type(error).__name__}: {str(error)[:200]})"
+    return None if agrees else "it predicts differently for its test rows"
