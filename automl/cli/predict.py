@@ -1,30 +1,80 @@
 """automl predict"""
 
 import argparse
+import importlib
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import warn
 from automl.settings.predicting import PredictOptions
+
+_PROGRESS_SECONDS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file or run folder")
     parser.add_argument("data", metavar="DATA", nargs="?", help="the rows to score")
     parser.add_argument("--out", metavar="FILE", type=Path, help="default: CSV on standard output")
+    parser.add_argument(
+        "--explain", action="store_true", help="add what each column contributes to each row"
+    )
+    parser.add_argument("--address", help="a Ray cluster to score on, as host:port or auto")
+    parser.add_argument("--quiet", action="store_true", help="print no progress")
     add_trust(parser)
     add_options(parser, PredictOptions)
 
 
 def run(args: argparse.Namespace) -> None:
-    from automl.data.read import read_table
     from automl.data.write import write_table
     from automl.model.file import load_model
+    from automl.model.scoring import Scorer
 
-    options = given(args, PredictOptions)
-    model = load_model(args.model, args.trust)
-    rows = None if args.data is None else read_table(args.data, PredictOptions.of(options))
-    scored = model.predict_table(rows, **options)
-    for message in model.warnings(rows, **options):
-        warn(f"Warning: {message}")
-    write_table([scored], args.out)
+    model = load_model(args.model, args.trust, prepare=None if args.trust else _import_lightly)
+    scorer = Scorer(model, given(args, PredictOptions), args.explain)
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # Treated as Ctrl-C, so that the unfinished output is removed.
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        pieces: Any = scorer.pieces(args.data, lambda message: warn(f"Warning: {message}"))
+        stack.enter_context(closing(pieces))
+        scored: Any = map(scorer, pieces)
+        if args.address:
+            from automl.search.batch import map_on_ray
+
+            scored = stack.enter_context(closing(map_on_ray(scorer, pieces, args.address)))  # type: ignore[type-var]
+        write_table(scored if args.quiet else _with_progress(scored), args.out)
+
+
+def _import_lightly(model: Any) -> None:
+    """LightGBM imports scikit-learn if it can, which takes longer than all the rest."""
+    from automl.families.lightgbm import Booster
+    from automl.parts import parts_in
+
+    if "sklearn" in sys.modules or not any(isinstance(p, Booster) for p in parts_in(model.vote)):
+        return
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("lightgbm")
+    finally:
+        del sys.modules["sklearn"]
+
+
+def _with_progress(frames: Iterable[Any]) -> Iterator[Any]:
+    started = shown = time.monotonic()
+    rows, end = 0, "\r" if sys.stderr.isatty() else "\n"
+    for frame in frames:
+        yield frame
+        rows += len(frame)
+        if (now := time.monotonic()) - shown > _PROGRESS_SECONDS:
+            shown = now
+            print(f"[{now - started:5.1f} s] {rows:,} rows", end=end, file=sys.stderr, flush=True)
+    if shown > started:
+        warn(f"Scored {rows:,} rows in {time.monotonic() - started:.1f} s.")

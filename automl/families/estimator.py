@@ -31,6 +31,10 @@ class Estimator(Predictor):
     def predict(self, inputs: Features) -> np.ndarray:
         return _predict(self.native, self.design.apply(inputs.values), self.classes)
 
+    def family(self) -> Family:
+        """Fits this estimator anew. Its own parameters are exact; a stored trial's may be text."""
+        return Family(lambda fold, _: _fit(self.native, fold, {}), _seconds, foreign=True)
+
 
 def _predict(estimator: Any, x: np.ndarray, classes: int) -> np.ndarray:
     outputs = np.zeros((len(x), classes or 1))
@@ -56,6 +60,8 @@ def _fit(template: Any, fold: Fold, params: Params) -> Iterator[Stage]:
     estimator.set_params(**{name: value for name, value in params.items() if name in own})
     design = Design.fit(fold.x, squash=False)
     weights = {} if fold.weights is None else {"sample_weight": fold.weights}
+    if weights and hasattr(estimator, "steps"):  # a pipeline wants to be told whose they are
+        weights = {f"{estimator.steps[-1][0]}__sample_weight": weights["sample_weight"]}
     estimator.fit(design.apply(fold.x.values), fold.y, **weights)
     yield Stage(
         _predict(estimator, design.apply(fold.valid.values), fold.classes),

@@ -1,17 +1,30 @@
-"""Fits chosen configurations again, on all rows."""
+"""Fits chosen configurations again: on the folds, or on all rows."""
 
+import io
 import itertools
 import queue
 import threading
 import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar
 
+import joblib
 import numpy as np
 
+from automl.errors import SearchError, require_extra
 from automl.families.base import Family, Predictor
+from automl.families.estimator import Estimator
+from automl.leaderboard.entry import Entry
 from automl.model.vote import Member
-from automl.search.trial import thread_pools
+from automl.parts import parts_in, read_archive
+from automl.search.space import built_in_space
+from automl.search.trial import Trial, run_trial, thread_pools
 from automl.tasks.base import Task
+
+T = TypeVar("T")
 
 
 def fit_on_all_rows(task: Task, family: Family, member: Member, threads: int = 1) -> Predictor:
@@ -60,3 +73,56 @@ def refit_members(
         if member.name in done:
             member.predictors = [done[member.name]]
     return [member.name for member in members if member.name not in done]
+
+
+def family_of_member(task: Task, member: Member) -> Family:
+    for part in parts_in(member.predictors):
+        if isinstance(part, Estimator):
+            return part.family()
+    known = built_in_space(type(task)).families
+    if member.family not in known:
+        raise SearchError(f"{member.name} cannot be fitted again: its family is not known here.")
+    family = known[member.family].family
+    if family.needs:
+        require_extra(family.needs[0], f"The family {member.family!r}", *family.needs[1:])
+    return family
+
+
+def for_each_member(
+    work: Callable[[Member, threading.Event], T], members: Sequence[Member], workers: int | None
+) -> list[T]:
+    """Without a deadline. The event tells the others that one failed, or of an interrupt."""
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(workers or joblib.cpu_count())
+    with thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
+        try:
+            return list(pool.map(lambda member: work(member, cancelled), members))
+        finally:
+            cancelled.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def on_all_rows(task: Task, members: Sequence[Member], workers: int | None) -> list[Member]:
+    """The members with one model each; unlike `refit_members`, all of them or an error."""
+
+    def fit(member: Member, _: threading.Event) -> Member:
+        family = family_of_member(task, member)
+        try:
+            return replace(member, predictors=[fit_on_all_rows(task, family, member)])
+        except Exception as error:
+            raise SearchError(f"{member.name} could not be fitted on all rows: {error}") from error
+
+    return for_each_member(fit, members, workers)
+
+
+def on_folds(
+    task: Task, family: Family, member: Member, cancelled: threading.Event
+) -> tuple[Member, Entry, np.ndarray]:
+    """The member's trial once more: its new models, its scores and its validation predictions."""
+    params = dict(task.normalise(member.params))
+    outcome = run_trial(task, Trial(0, member.family, family, params, params), cancelled)
+    if outcome.predictions is None:
+        raise SearchError(f"{member.name} could not be fitted: {outcome.entry.note}")
+    predictors = read_archive(io.BytesIO(outcome.models), "predictors", trust=True)["predictors"]
+    member = replace(member, params=params, stages=outcome.entry.stages, predictors=predictors)
+    return member, replace(outcome.entry, model=member.name), outcome.predictions.astype(float)

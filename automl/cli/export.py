@@ -1,0 +1,20 @@
+"""automl export"""
+
+import argparse
+
+from automl.cli.options import add_options, add_trust, given
+from automl.errors import printable
+from automl.settings.exporting import ExportOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="RUN", help="a run folder or model file")
+    add_trust(parser)
+    add_options(parser, ExportOptions)
+
+
+def run(args: argparse.Namespace) -> None:
+    from automl.exporting import export
+
+    for line in export(args.source, trust=args.trust, **given(args, ExportOptions)):
+        print(printable(line))

@@ -1,0 +1,1 @@
+"""A whole model as one ONNX graph, written from the plain arrays of its parts."""

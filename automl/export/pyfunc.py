@@ -1,0 +1,97 @@
+"""An MLflow model: the model file, this package's code and a signature. Nothing is pickled."""
+
+import re
+import tempfile
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from automl.data.schema import Column
+from automl.families.estimator import Estimator
+from automl.files import writing
+from automl.model.base import Model
+from automl.model.file import MODEL_FILE, load_model
+from automl.model.interface import Interface, interface_of
+from automl.parts import parts_in
+
+_ONLY_FOR_SWEEPS = ("optuna", "plotly", "ray")
+_TRUSTED_FILE = "trusted.automl"
+_OUTPUT_TYPES = {"b": "boolean", "i": "long", "f": "double", "M": "datetime"}
+
+
+class _Pyfunc:
+    def __init__(self, model: Model) -> None:
+        self.model, self.interface = model, interface_of(model)
+
+    def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
+        answer = pd.DataFrame(self.interface.answer(model_input))
+        return answer.set_axis(model_input.index) if self.interface.row_by_row else answer
+
+    def get_raw_model(self) -> Model:
+        return self.model
+
+
+def _load_pyfunc(path: str) -> _Pyfunc:
+    """MLflow calls this. Whoever loads its models runs their code, and so has given trust."""
+    return _Pyfunc(load_model(path, trust=Path(path).name == _TRUSTED_FILE))
+
+
+def write_pyfunc(model: Model, out: Path) -> None:
+    import mlflow.pyfunc
+
+    custom = any(isinstance(part, Estimator) for part in parts_in(model.vote))
+    # MLflow warns of the lack of an input example, although the signature is given.
+    with writing(out), warnings.catch_warnings(action="ignore"):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
+            file = Path(scratch, _TRUSTED_FILE if custom else MODEL_FILE)
+            model.save(file)
+            mlflow.pyfunc.save_model(
+                str(partial := Path(scratch, "model")),
+                loader_module=__name__,
+                data_path=str(file),
+                # As code, since a requirement would fetch whatever an index has under our name.
+                code_paths=[str(Path(__file__).parents[1])],
+                pip_requirements=_requirements(),
+                signature=_signature(interface_of(model)),
+            )
+            partial.replace(out)
+
+
+def _requirements() -> list[str]:
+    needed = [line for line in metadata.requires("automl-sweeper") or () if "extra ==" not in line]
+    names = [re.split(r"[^\w-]", line)[0] for line in needed]
+    return [f"{name}=={metadata.version(name)}" for name in names if name not in _ONLY_FOR_SWEEPS]
+
+
+def _signature(interface: Interface) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import ColSpec, Schema
+
+    example = interface.example()
+    inputs = [
+        ColSpec(_input_type(column, example.get(column.name)), column.name, table.required)
+        for table in interface.inputs.values()
+        for column in table.columns
+    ]
+    outputs = [
+        ColSpec(_OUTPUT_TYPES.get(values.dtype.kind, "string"), name)
+        for name, values in interface.answer(example).items()
+    ]
+    return ModelSignature(
+        Schema(list({spec.name: spec for spec in inputs}.values())), Schema(outputs)
+    )
+
+
+def _input_type(column: Column, examples: pd.Series | None) -> Any:
+    """MLflow refuses int64 for a double and a blank for a long, so only sure types are declared."""
+    from mlflow.types.schema import AnyType
+
+    values = [] if examples is None else examples.dropna().tolist()
+    if column.type == "number" and any(isinstance(v, float) and v % 1 for v in values):
+        return "double"
+    words = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").isna()
+    return "string" if column.type in ("category", "text") and values and words.all() else AnyType()

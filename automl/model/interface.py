@@ -1,0 +1,115 @@
+"""What a model takes and gives, in the same terms for every task."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+import pandas as pd
+
+from automl.data.schema import Column, Schema
+from automl.model.base import Model
+from automl.model.tabular import TabularModel, read_rows
+
+if TYPE_CHECKING:
+    from automl.model.forecaster import Forecaster
+
+
+@dataclass(frozen=True)
+class Input:
+    """A table that a prediction can take."""
+
+    columns: list[Column]
+    required: bool
+    description: str
+
+
+class Interface(ABC):
+    # Whether each row's answer depends on that row alone, so that a table can be cut into pieces.
+    row_by_row: ClassVar[bool]
+
+    schema: Schema  # every column that the model reads, in training or later
+    inputs: dict[str, Input]  # `rows`, then any that are options
+    options: tuple[str, ...]  # the other options that change an answer
+
+    @abstractmethod
+    def answer(self, rows: pd.DataFrame | None, **options: Any) -> dict[str, Any]:
+        """The columns of the answer, without those that would only repeat the rows."""
+
+    @abstractmethod
+    def example(self) -> pd.DataFrame:
+        """Made-up rows that `answer` accepts."""
+
+    def learned_settings(self) -> dict[str, Any]:
+        """What the sweep inferred, as settings that give new data the same shape."""
+        return {}
+
+    def after_seeing(self, table: pd.DataFrame) -> dict[str, Any]:
+        """Options with which the model predicts the rows that follow `table`."""
+        return {}
+
+
+class _RowByRow(Interface):
+    row_by_row = True
+
+    def __init__(self, model: TabularModel) -> None:
+        self.model, self.schema = model, model.encoder.schema
+        self.inputs = {"rows": Input(self.schema.columns, True, "The rows to score.")}
+        answered = self.answer(self.example())
+        binary = sum(name.startswith("probability_") for name in answered) == 2
+        self.options = ("threshold",) * binary + ("level",) * ("lower" in answered)
+
+    def answer(self, rows: pd.DataFrame | None, **options: Any) -> dict[str, Any]:
+        table, given = read_rows(rows, options)
+        return self.model.columns(self.model.outputs(table, given), given)
+
+    def example(self) -> pd.DataFrame:
+        return self.model.encoder.examples()
+
+
+class _Forecasts(Interface):
+    row_by_row = False
+    options = ("level",)
+
+    def __init__(self, model: "Forecaster") -> None:
+        self.model, layout = model, model.layout
+        self.schema, known = layout.schema, layout.columns("known")
+        future = [*layout.id_columns, layout.clock.column, *known]
+        history = [*future, layout.target, *layout.columns("past")]
+        self.inputs = {
+            "rows": Input(
+                self.schema.select(future).columns,
+                False,
+                "The future steps, with the columns that are known in advance.",
+            ),
+            "history": Input(
+                self.schema.select(history).columns, False, "Newer history to forecast from."
+            ),
+        }
+
+    def answer(self, rows: pd.DataFrame | None, **options: Any) -> dict[str, Any]:
+        rows = rows if rows is not None and len(rows) else None
+        return dict(self.model.predict(rows, **options).items())
+
+    def example(self) -> pd.DataFrame:
+        layout = self.model.layout
+        known = [each for each in layout.covariates if each.role == "known"]
+        values = {each.name: each.levels[0] if each.levels else 0.0 for each in known}
+        return self.model.future().assign(**values)
+
+    def learned_settings(self) -> dict[str, Any]:
+        layout = self.model.layout
+        return {
+            "time_column": layout.clock.column,
+            "known_columns": layout.columns("known"),
+            "seasons": list(layout.seasons),
+            "gaps": layout.gaps,
+        }
+
+    def after_seeing(self, table: pd.DataFrame) -> dict[str, Any]:
+        return {"history": table}
+
+
+def interface_of(model: Model) -> Interface:
+    if isinstance(model, TabularModel):
+        return _RowByRow(model)
+    return _Forecasts(cast("Forecaster", model))

@@ -1,0 +1,137 @@
+"""The story of a retraining: the same members and weights, fitted on new data without a search."""
+
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from automl.data.read import read_table
+from automl.errors import AutoMLError, SearchError, StorageError
+from automl.leaderboard.ensembles import Choice
+from automl.leaderboard.entry import ENSEMBLE, Entry
+from automl.model.base import Model
+from automl.model.file import load_model
+from automl.model.interface import Interface, interface_of
+from automl.model.vote import Member, Vote, combine
+from automl.run.assembly import assemble
+from automl.run.outputs import check_output
+from automl.search.refit import family_of_member, for_each_member, on_all_rows, on_folds
+from automl.settings.exporting import RetrainOptions
+from automl.settings.reading import ReadOptions
+from automl.settings.sweep import Settings
+from automl.tasks.base import Task
+from automl.tasks.planning import plan_task
+
+_ROLES = ("target", "group_column", "fold_column", "time_column", "weight_column")
+
+
+@dataclass
+class Retraining:
+    model: Model
+    comparison: pd.DataFrame | None = None  # `metric`, `old` and `new`, on the test rows
+    notes: list[str] = field(default_factory=list)
+
+
+def retrain(
+    model: Model | Path | str, data: Any, *, trust: bool = False, **options: Any
+) -> Retraining:
+    """Fit a model, a model file or a run's model on `data`, which takes the old rows' place.
+
+    The options are those of `automl retrain --help`, with underscores.
+    """
+    given = RetrainOptions.of(options)
+    if given.out is not None:
+        check_output(given.out, data, given.test)
+    old = model if isinstance(model, Model) else load_model(model, trust)
+    if ":" in str(old.card.settings.get("metric")) and given.metric is None and not trust:
+        raise StorageError(
+            f"This model is scored by the function {old.card.settings['metric']}, which would be "
+            "imported and called. If you trust the model, pass --trust; or name another --metric."
+        )
+    interface, table = interface_of(old), read_table(data, given)
+    settings = _settings(old, interface, table, given)
+    task = plan_task(table, settings)
+    result = Retraining(_fit(old, task, settings))
+    result.notes = [f"Guardrail ({each.check}): {each.message}" for each in task.findings]
+    if task.held_out is not None:
+        _compare(result, old, task, settings.reading(), interface.after_seeing(table))
+        _judge(result, task, given.only_if_better)
+    if given.out is not None:
+        result.model.save(given.out)
+    return result
+
+
+def _settings(
+    old: Model, interface: Interface, table: pd.DataFrame, given: RetrainOptions
+) -> Settings:
+    """The sweep's settings, held to the columns and types that callers of the model send."""
+    interface.schema.cells(table)  # names any absent column
+    # How the old file was written, and which of its rows were held out, says nothing of this one.
+    stale = {*ReadOptions.model_fields, "test_fraction"}
+    values = {name: value for name, value in old.card.settings.items() if name not in stale}
+    values |= {"task": old.card.task} | interface.learned_settings()
+    if values.get("fold_column") not in table.columns:
+        values.pop("fold_column", None)
+    used = {*interface.schema.names, *(values.get(role) for role in _ROLES)}
+    types = values.get("types", {}) | {c.name: c.type for c in interface.schema.columns}
+    values["types"] = {name: kind for name, kind in types.items() if name in used}
+    values["keep"] = [name for name in values.get("keep", ()) if name in used]
+    values["drop"] = [name for name in table.columns if name not in used]
+    if given.metric is not None:
+        values.pop("greater_is_better", None)
+    chosen = given.model_fields_set - {"out", "only_if_better"}
+    own = {name: value for name in chosen if (value := getattr(given, name)) is not None}
+    return Settings.of(values | own)
+
+
+def _fit(old: Model, task: Task, settings: Settings) -> Model:
+    """On folds, as in a sweep: so the score, threshold and intervals are those of the new data."""
+
+    def fit(member: Member, cancelled: threading.Event) -> tuple[Member, Entry, np.ndarray]:
+        return on_folds(task, family_of_member(task, member), member, cancelled)
+
+    fitted = for_each_member(fit, old.vote.members, settings.workers)
+    members, trials, outputs = map(list, zip(*fitted, strict=True))
+    rule, adjusted = old.vote.rule, old.card.adjusted
+    weights = {member.name: member.weight for member in members}
+    predictions = combine(rule, outputs, list(weights.values()))
+    scored = task.adjust(predictions) if adjusted else predictions
+    entry = Entry(old.card.name, ENSEMBLE)
+    entry.record_scores(task.scores(scored), task.metric.name)
+    # A model that was exported with --refit stays as small.
+    if task.refits or all(len(member.predictors) == 1 for member in old.vote.members):
+        members = on_all_rows(task, members, settings.workers)
+    choice = Choice(entry, rule, trials, weights, predictions, scored, adjusted)
+    return assemble(task, settings, choice, Vote(rule, members))
+
+
+def _compare(
+    result: Retraining, old: Model, task: Task, reading: dict[str, Any], catch_up: dict[str, Any]
+) -> None:
+    scores = {"old": {}, "new": result.model.evaluate(task.held_out, **reading)}
+    try:
+        scores["old"] = old.evaluate(task.held_out, **reading, **catch_up)
+    except AutoMLError as error:
+        result.notes.append(f"The old model cannot score the test rows: {error}")
+    table = pd.DataFrame(scores, index=list(scores["new"]), dtype=float)
+    result.comparison = table.rename_axis("metric").reset_index()
+
+
+def _judge(result: Retraining, task: Task, only_if_better: bool) -> None:
+    assert result.comparison is not None
+    metric, scores = task.metric, result.comparison.set_index("metric")
+    old, new = scores.reindex([metric.name]).iloc[0]
+    if np.isnan(old) or np.isnan(new):
+        passes, verdict = False, f"The two models cannot be compared by {metric.name}."
+    else:
+        passes = metric.loss(new) <= metric.loss(old)
+        word = "as good" if new == old else "better" if passes else "worse"
+        verdict = (
+            f"The new model is {word} on the test rows: {metric.name} {new:.5g} against {old:.5g}."
+        )
+    if only_if_better and not passes:
+        raise SearchError(f"{verdict} Nothing was written.")
+    result.notes.append(verdict)
