@@ -1,6 +1,6 @@
 """Time and memory of a forecasting sweep, at two numbers of made-up daily series.
 
-    python -m benchmarks.many_series [--series 1000,10000] [--time-budget 45]
+    python -m benchmarks.many_series [--series 1000,10000] [--time-budget 40]
 
 Exits with 1 if the largest takes over 60 s or 4 GB to sweep and forecast, or if memory grows more
 than 1.2 times as fast as the number of series.
@@ -62,7 +62,7 @@ def measure(series: int, budget: float, folder: Path) -> tuple[float, int]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", default="1000,10000")
-    parser.add_argument("--time-budget", type=float, default=45)
+    parser.add_argument("--time-budget", type=float, default=40)
     args = parser.parse_args()
     counts, results = sorted(map(int, args.series.split(","))), []
     for series in counts:
