@@ -4,6 +4,8 @@ import datetime
 import numbers
 import re
 import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -33,6 +35,7 @@ BOOLEAN_WORDS = LOGICAL_WORDS | {
 }
 NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
 
+_THREADED_ROWS = 50_000
 _FRACTION = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+|,\d{1,2}|,\d{4,})"
 _IS_FRACTION = re.compile(_FRACTION).fullmatch
 _MAY_CHANGE = rf"^$|^[^!-~]|[^!-~]$|[^ -~]|^{_FRACTION}$|^(?i:true|false)$"
@@ -74,6 +77,10 @@ def canonical(cell: Any) -> str | None:
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     return canonical(str(cell))
+
+
+def as_series(cells: Cells) -> pd.Series:
+    return pd.Series(cells, dtype=object) if isinstance(cells, list) else cells
 
 
 def plain(cells: pd.Series) -> pd.Series:
@@ -142,6 +149,15 @@ def factorize(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:
     respelled = pa.array([canonical(cell) for cell in labels.filter(odd).to_pylist()], labels.type)
     merged, labels = distinct(pa.chunked_array([pc.replace_with_mask(labels, odd, respelled)]))
     return np.append(merged, -1)[codes], labels
+
+
+def across_columns(work: Callable[..., Any], rows: int, *columns: Iterable[Any]) -> Iterator[Any]:
+    """`map`, on Arrow's number of threads if the columns are long: its kernels free the GIL."""
+    if rows < _THREADED_ROWS:
+        yield from map(work, *columns)
+        return
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        yield from pool.map(work, *columns)
 
 
 def spread(rows: int, most: int) -> np.ndarray:

@@ -192,7 +192,7 @@ class TextCoding(Coding):
         return [np.log([len(" ".join(text.split())) or np.nan for text in texts(cells)])]
 
     def example(self, share: float) -> str:
-        return ["This is a good example.", "Not what I wanted at all!"][share > 0.5]
+        return ["This is a good example.", "Not what I wanted at all!"][int(share > 0.5)]
 
 
 CODINGS: dict[str, type[NumberCoding | CategoryCoding | DateCoding | TextCoding]] = {

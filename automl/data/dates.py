@@ -16,6 +16,7 @@ from automl.data.cells import (
     Cells,
     Reading,
     arrow_text,
+    as_series,
     distinct,
     is_missing,
     matches,
@@ -62,11 +63,9 @@ Settle = Callable[[str], str | None]
 
 def read_dates(cells: Cells, order: str | None, settle: Settle, zone: str | None) -> Reading:
     """Cells as a DatetimeIndex in `zone`; None keeps the time on the clock and drops any zone."""
-    if isinstance(cells, list):
-        if zone is None and (quick := _plain_dates(cells)) is not None:
-            return Reading(pd.DatetimeIndex(quick))
-        cells = pd.Series(cells, dtype=object)
-    cells = plain(cells)
+    if isinstance(cells, list) and zone is None and (quick := _plain_dates(cells)) is not None:
+        return Reading(pd.DatetimeIndex(quick))
+    cells = plain(as_series(cells))
     if cells.dtype.kind == "M":
         if isinstance(cells.dtype, pd.ArrowDtype):
             cells = pa.array(cells.array).to_pandas(date_as_object=False)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -23,7 +23,12 @@ from automl.settings.reading import ReadOptions
 
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it may be a decimal mark
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "cp1252", "cp1251", "cp932", "gb18030"]
+# Offered every encoding, the detector reads a lone "é" as Cyrillic or Chinese.
+_ENCODINGS = {
+    rb"\0": ["utf_16", "utf_32", "utf_16_le"],
+    rb"[\x80-\xff]{4}": ["utf_8", "cp1252", "cp1251", "cp932", "gb18030"],
+    rb"": ["utf_8", "cp1252"],
+}
 _BLOCK_BYTES = 2**22
 _SAMPLE_BYTES = 2**16
 
@@ -45,10 +50,11 @@ def text_encoding(path: Path, name: str, options: ReadOptions) -> str:
     if encoding is None and (sample := _telling_bytes(path)):
         from charset_normalizer import from_bytes
 
-        best = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
-        if best is None:
+        likely = next(names for sign, names in _ENCODINGS.items() if re.search(sign, sample))
+        fits = from_bytes(sample, cp_isolation=likely, threshold=100, preemptive_behaviour=False)
+        if not fits:
             raise DataError(f"{name} is not a table in a known text encoding. Try --encoding.")
-        encoding = best.encoding
+        encoding = min(fits, key=lambda fit: "utf_8" not in fit.could_be_from_charset).encoding
     try:
         encoding = codecs.lookup(encoding or "utf-8").name
     except LookupError:
@@ -62,11 +68,17 @@ def _telling_bytes(path: Path) -> bytes:
         if b"\0" in (start := file.read(_SAMPLE_BYTES)):
             return start
         file.seek(0)
-        while block := file.read(_BLOCK_BYTES) + file.readline(MOST_ROW_BYTES):
+        for block in _blocks(file):
             if not block.isascii():
-                lines = (line for line in block.splitlines() if not line.isascii())
+                file.seek(file.tell() - len(block))
+                more = file.read(_BLOCK_BYTES) + file.readline(MOST_ROW_BYTES)
+                lines = (line for line in more.splitlines() if not line.isascii())
                 return b"\n".join(islice(lines, 500))
     return b""
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_SAMPLE_BYTES), b"")
 
 
 def read_delimited(
@@ -166,7 +178,7 @@ def _batches(
         try:
             for batch in _regular_batches(sheet, schema, at_once):
                 # A quote that never closes swallows the following lines into the last cell.
-                if len(batch) and (batch[-1][-1].as_py() or "").endswith(("\n", "\r")):
+                if len(batch) and re.search("[\r\n]", batch[-1][-1].as_py() or ""):
                     break
                 done += len(batch)
                 yield batch
@@ -181,6 +193,8 @@ def _batches(
 
 
 def _regular_batches(sheet: _Sheet, schema: pa.Schema, at_once: bool) -> Iterator[pa.RecordBatch]:
+    with sheet.path.open("rb") as raw:  # without quotes, Arrow can cut the file up faster
+        quoted = not at_once or any(b'"' in block for block in _blocks(raw))
     settings = {
         "read_options": pa.csv.ReadOptions(
             column_names=schema.names,
@@ -188,7 +202,7 @@ def _regular_batches(sheet: _Sheet, schema: pa.Schema, at_once: bool) -> Iterato
             encoding=sheet.encoding.removesuffix("-sig"),
             block_size=_BLOCK_BYTES,
         ),
-        "parse_options": pa.csv.ParseOptions(delimiter=sheet.separator, newlines_in_values=True),
+        "parse_options": pa.csv.ParseOptions(delimiter=sheet.separator, newlines_in_values=quoted),
         "convert_options": pa.csv.ConvertOptions(
             column_types=schema, null_values=[""], strings_can_be_null=True
         ),
@@ -212,7 +226,7 @@ def _fitted_records(sheet: _Sheet, notes: list[str]) -> Iterator[list[str]]:
             if any(cell.strip() for cell in record[sheet.width :]):
                 raise DataError(
                     f"{sheet.name}, line {line:,}: {len(record)} fields where the table has "
-                    f"{sheet.width}. Quote cells that hold {sheet.separator!r}, or pass --separator."
+                    f"{sheet.width}. Quote cells with {sheet.separator!r}, or pass --separator."
                 )
             if 1 < len(record) < sheet.width and not noted:
                 noted = True

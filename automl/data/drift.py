@@ -1,9 +1,8 @@
 """Notices when a column to predict on looks unlike the training data."""
 
 import numpy as np
-import pandas as pd
 
-from automl.data.cells import Cells, canonical
+from automl.data.cells import Cells, as_series, canonical
 from automl.data.codings import CategoryCoding, Coding, NumberCoding
 from automl.data.schema import Column
 from automl.data.style import Style
@@ -17,8 +16,7 @@ def drift_warning(column: Column, coding: Coding, cells: Cells, style: Style) ->
     values = np.asarray(coding.encode(column, cells, style)[0], np.float64)
     missing = ~np.isfinite(values)
     if isinstance(coding, CategoryCoding):
-        uncoded = [cells[i] for i in np.flatnonzero(missing)] if isinstance(cells, list) else None
-        labels = map(canonical, pd.Series(cells)[missing] if uncoded is None else uncoded)
+        labels = map(canonical, as_series(cells)[missing] if missing.any() else ())
         unseen = [label for label in labels if label is not None]
         if _exceeds(len(unseen), len(values), coding.novel):
             return (

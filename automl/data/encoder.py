@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from automl.data.cells import spread, take
+from automl.data.cells import across_columns, spread, take
 from automl.data.codings import CODINGS, Coding, TextCoding, texts
 from automl.data.drift import drift_warning
 from automl.data.features import Features
@@ -102,10 +103,15 @@ class Encoder(Part):
 
     def _block(self, table: pd.DataFrame, style: Style) -> np.ndarray:
         block = np.empty((len(self.names), len(table)), np.float32)
-        columns = zip(self.schema.columns, self.codings, self.schema.cells(table), strict=True)
-        outputs = (out for c, coding, cells in columns for out in coding.encode(c, cells, style))
+        encoded = across_columns(
+            lambda coding, column, cells: coding.encode(column, cells, style),
+            len(table),
+            self.codings,
+            self.schema.columns,
+            self.schema.cells(table),
+        )
         with np.errstate(over="ignore", invalid="ignore"):
-            for index, output in enumerate(outputs):
+            for index, output in enumerate(chain.from_iterable(encoded)):
                 block[index] = output
         block[np.isinf(block)] = np.nan
         return block.T

@@ -118,9 +118,9 @@ def _strays_are_slips(reading: Reading) -> bool:
 
 def _refine(name: str, kind: ColumnType, reading: Reading, keep: bool) -> ColumnType:
     values = np.asarray(reading.values.tz_localize(None) if kind == "date" else reading.values)
-    missing = pd.isna(values)
     # One value beside blanks still tells rows apart.
-    if missing.all() or (values[0] == values[-1] and (values == values[0]).all()):
+    alike = pd.isna if pd.isna(values[:1]).all() else lambda some: some == values[0]
+    if alike(values[-100:]).all() and alike(values).all():
         return "constant"
     if kind != "number" or keep:
         return kind
@@ -129,10 +129,10 @@ def _refine(name: str, kind: ColumnType, reading: Reading, keep: bool) -> Column
     is_serial = bool(words) and words[-1] in _SERIAL_WORDS
     if not (is_key or is_serial or _UNNAMED.fullmatch(name) or name.lower().endswith("id")):
         return kind
-    values = values[~missing]
+    values = values[~np.isnan(values)]
     if not np.isfinite(values).all() or (values != np.round(values)).any():
         return kind
-    count = len(pd.unique(values))
+    count = 1 + np.count_nonzero(np.diff(np.sort(values)))
     if is_key and count > 2:
         return "identifier" if count >= _UNIQUE * len(values) else "category"
     # A weaker name ("row", "paid") needs more: every value once, and nearly no gaps.

@@ -71,7 +71,10 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
 
     def is_data(i: int) -> bool:
         found = [kinds[i].get(j) for j in measured]
-        return "value" in found and "word" not in found
+        # "Exported, 2024-05-01" is no data if a wider row of nothing but words comes after it.
+        later = (kinds.get(k, {}) for k in range(i + 1, i + 10))
+        headed = any(len(c) > len(kinds[i]) and set(c.values()) == {"word"} for c in later)
+        return "value" in found and "word" not in found and not headed
 
     first_data = next((i for i in full if is_data(i)), _MOST_TITLE_ROWS + 1)
     above = [i for i in full if i < first_data] if first_data <= _MOST_TITLE_ROWS else full[:3]

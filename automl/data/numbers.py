@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +15,7 @@ from automl.data.cells import (
     Reading,
     among,
     arrow_text,
+    as_series,
     distinct,
     is_missing,
     matches,
@@ -55,8 +55,7 @@ def read_numbers(cells: Cells, mark: str | None, settle: Settle) -> Reading:
         quick = [_plain_number(cell) for cell in cells]
         if None not in quick:
             return Reading(np.array(quick, np.float64))
-        cells = pd.Series(cells, dtype=object)
-    cells = plain(cells)
+    cells = plain(as_series(cells))
     if cells.dtype.kind in "fiub":
         return Reading(cells.to_numpy(np.float64, na_value=np.nan))
     if cells.dtype.kind == "m":

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from automl.data.cells import Cells, Reading, factorize
+from automl.data.cells import Cells, Reading, across_columns, as_series, factorize
 from automl.data.inference import infer_column
 from automl.data.style import Style
 from automl.errors import DataError, did_you_mean, listing
@@ -41,7 +41,7 @@ class Column(Part):
     def parse(self, cells: Cells, style: Style) -> Any:
         """An array of float64, of dates or of canonical strings."""
         if self.type not in ("number", "boolean", "date"):
-            codes, labels = factorize(pd.Series(cells))
+            codes, labels = factorize(as_series(cells))
             return pd.array(labels.take(pa.array(codes, mask=codes < 0)), dtype="str")
         reading = self.read(cells, style)
         if reading.unread and not self.lenient:
@@ -70,11 +70,13 @@ class Schema(Part):
         types, style, keep = types or {}, Style(table, options), set(keep)
         require_columns(table, types, "--types")
         markers = tuple(map(float, options.missing)) if isinstance(options, ColumnOptions) else ()
-        columns = []
-        for name in table.columns if names is None else names:
-            typed = infer_column(name, table[name], style, types.get(name), name in keep)
-            columns.append(Column(name, *typed, markers if typed.type == "number" else ()))
-        return cls(columns)
+        names = list(table.columns if names is None else names)
+
+        def column(name: str, cells: pd.Series) -> Column:
+            typed = infer_column(name, cells, style, types.get(name), name in keep)
+            return Column(name, *typed, markers if typed.type == "number" else ())
+
+        return cls(list(across_columns(column, len(table), names, (table[n] for n in names))))
 
     @property
     def names(self) -> list[str]:
@@ -97,11 +99,13 @@ class Schema(Part):
     def parse(self, table: pd.DataFrame, options: ReadOptions | None = None) -> pd.DataFrame:
         """Numbers and booleans as float64, dates as datetime64, the rest as canonical strings."""
         style = Style(table, options)
-        parsed = {
-            column.name: column.parse(_as_series(cells, column), style)
-            for column, cells in zip(self.columns, self.cells(table), strict=True)
-        }
-        return pd.DataFrame(parsed, index=table.index, copy=False)
+        parsed = across_columns(
+            lambda column, cells: column.parse(cells, style),
+            len(table),
+            self.columns,
+            self.cells(table),
+        )
+        return pd.DataFrame(dict(zip(self.names, parsed, strict=True)), table.index, copy=False)
 
     def describe(self) -> list[str]:
         lines = []
@@ -117,12 +121,6 @@ def require_columns(table: pd.DataFrame, names: Iterable[str], option: str) -> N
         if name not in table.columns:
             hint = did_you_mean(name, table.columns)
             raise DataError(f"{option} names {name!r}, which is not a column.{hint}")
-
-
-def _as_series(cells: Cells, column: Column) -> Cells:
-    if isinstance(cells, list) and column.type not in ("number", "boolean", "date"):
-        return pd.Series(np.fromiter(cells, object, len(cells)), dtype=object)
-    return cells
 
 
 def _absence(absent: list[str], spare: set[str]) -> str:

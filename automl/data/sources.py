@@ -39,10 +39,10 @@ def describe_source(source: Any) -> str:
     url = _URL.fullmatch(text) or re.fullmatch(r"([A-Za-z][\w+.-]+):/(.*[@?].*)", text)
     if url is None:
         return "standard input" if text == "-" else text
-    # A password may hold any character, and a query may hold "@": cut the query first only
-    # when what precedes it is a whole address.
-    address = re.match(r"(?:[^/?#]*@)?[\w.-]*(?::\d+)?/[^?#@]*(?=[?#])", url[2])
-    place = address[0] if address else url[2]
+    # A query may hold "@", and a password any character at all.
+    place = re.split(r"[?#;][\w.%-]+=", url[2])[0]
+    if "@" not in place and re.match(r"[^/:\[]*:(?!\d+(/|$))", place):
+        place = url[2]
     return f"{url[1]}://{re.split('[?#;]', place.rpartition('@')[2])[0]}"
 
 

@@ -1,0 +1,136 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from automl.data import encoder as encoder_module
+from automl.data.encoder import Encoder
+from automl.data.read import read_table
+from automl.data.schema import Schema
+from automl.parts import read_archive, write_archive
+
+
+def fit(table):
+    return Encoder.fit(table, Schema.infer(table))
+
+
+@pytest.fixture
+def table(honest):
+    rng = np.random.default_rng(1)
+    words = ["great", "awful", "parcel", "late", "tasty", "broken", "très", "bon", "wow!"]
+    table = honest.drop(columns="y").assign(
+        note=[" ".join(rng.choice(words, 6)) for _ in range(len(honest))],
+        seen=(honest["day"] + pd.to_timedelta(honest["visits"], "h")).dt.tz_localize("Asia/Tokyo"),
+        area=rng.choice(["007", "010", "120"], len(honest)),
+    )
+    return table.mask((rng.random(table.shape) < 0.05) & (table.columns != "member"))
+
+
+def assert_same(first, second):
+    np.testing.assert_array_equal(first.values, second.values)
+    np.testing.assert_array_equal(first.text.toarray(), second.text.toarray())
+
+
+def test_a_row_alone_equals_that_row_in_a_batch(table, read):
+    for source in (table, read(table.to_csv(index=False))):
+        encoder = fit(source)
+        batch = encoder.encode(source)
+        for i in range(0, 80, 2):
+            row = source.iloc[[i], ::-1].assign(extra=1)
+            for form in (row, read_table(row.to_dict("records"))):
+                assert_same(encoder.encode(form), batch.take(slice(i, i + 1)))
+
+
+def test_blocks_and_threads_change_nothing(table, monkeypatch):
+    encoder, rows = fit(table), np.arange(3, 500, 2)
+    whole = encoder.encode(table)
+    monkeypatch.setattr(encoder_module, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(encoder_module, "_LEAST_BLOCK_ROWS", 70)
+    monkeypatch.setattr("automl.data.cells._THREADED_ROWS", 1)
+    monkeypatch.setattr("automl.data.text._BLOCK_ROWS", 70)
+    assert_same(encoder.encode(table, rows=rows), whole.take(rows))
+
+
+def test_a_file_in_another_style_encodes_the_same(table, read):
+    encoder = fit(table)
+    restyled = table.assign(
+        day=table["day"].dt.strftime("%d.%m.%Y"),
+        seen=table["seen"].dt.tz_convert("UTC"),
+        member=table["member"].map({True: "WAHR", False: "FALSCH"}),
+        area=pd.to_numeric(table["area"]),
+    )
+    german = read(restyled.to_csv(sep=";", decimal=",", index=False))
+    assert_same(encoder.encode(german), encoder.encode(table))
+
+
+def test_it_survives_storage_and_encodes_its_examples(table):
+    encoder, file = fit(table), io.BytesIO()
+    write_archive(file, {"encoder": encoder})
+    loaded = read_archive(file, "encoder")["encoder"]
+    assert_same(loaded.encode(table), encoder.encode(table))
+    assert np.isfinite(loaded.encode(encoder.examples()).values).all()
+    assert b"parcel" not in file.getvalue()
+    assert loaded.encode(table[:0]).values.shape == (0, len(encoder.names))
+
+
+def test_codes_go_by_frequency_and_odd_values_are_missing():
+    encoder = fit(pd.DataFrame({"c": list("abbbcc"), "n": range(6)}))
+    rows = pd.DataFrame({"c": ["b", "c", "a", "new", None], "n": [1, np.inf, 1e300, None, 2]})
+    features = encoder.encode(rows)
+    nan = np.nan
+    np.testing.assert_array_equal(features.values.T, [[0, 1, 2, nan, nan], [1, nan, nan, nan, 2]])
+    assert features.levels.tolist() == [3, 0]
+    assert features.values.dtype == np.float32
+    assert features.values.flags.c_contiguous
+
+
+def test_date_parts_match_the_calendar():
+    when = pd.Series(pd.date_range("1965-12-25", periods=300, freq="1777h"))
+    encoder = fit(pd.DataFrame({"t": when}))
+    parts = pd.DataFrame(encoder.encode(pd.DataFrame({"t": when})).values, columns=encoder.names)
+    for name in ("month", "day", "weekday", "day of year", "hour"):
+        assert parts[f"t ({name})"].tolist() == getattr(when.dt, name.replace(" ", "_")).tolist()
+    np.testing.assert_allclose(parts["t (hour cos)"], np.cos(when.dt.hour * np.pi / 12), atol=1e-6)
+    assert "t (minute)" not in encoder.names
+    assert set(encoder.sources) == {"t"}
+
+
+def test_text_weights_match_scikit_learn():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    rng = np.random.default_rng(0)
+    words = ["great", "greater", "awful", "parcel", "late", "lately", "tasty"]
+    texts = [" ".join(rng.choice(words, 7)) for _ in range(60)]
+    ours = fit(pd.DataFrame({"t": texts})).encode(pd.DataFrame({"t": texts})).text
+    references = [
+        TfidfVectorizer(min_df=2, sublinear_tf=True, **kind).fit_transform(texts)
+        for kind in ({"ngram_range": (1, 2)}, {"analyzer": "char_wb", "ngram_range": (3, 5)})
+    ]
+    similarity = sum((matrix @ matrix.T).toarray() for matrix in references) / 2
+    np.testing.assert_allclose((ours @ ours.T).toarray(), similarity, atol=1e-5)
+    assert ours.dtype == np.float32
+
+
+def test_drift(table):
+    encoder, new = fit(table[:400]), table[400:]
+    assert encoder.drift(new) == []
+    for change, message in [
+        ({"size": new["size"] * 100}, "'size' is outside its training range"),
+        ({"visits": new["visits"] // 3}, "'visits' has shifted"),
+        ({"colour": "mauve"}, "never seen in training in 100% of rows: 'mauve'"),
+        ({"day": None}, "'day' is missing in 100%"),
+    ]:
+        [warning] = encoder.drift(new.assign(**change))
+        assert message in warning
+
+
+def test_tables_without_text_load_neither_scipy_nor_scikit_learn():
+    script = """
+import sys
+from automl.data.dataset import ColumnOptions, prepare, read_table
+prepare(read_table("penguins"), ColumnOptions(target="species"))
+sys.exit("scipy" in sys.modules or "sklearn" in sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
