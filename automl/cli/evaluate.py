@@ -1,27 +1,54 @@
 """automl evaluate"""
 
 import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from automl.cli.options import add_options, add_trust, given
-from automl.cli.output import print_json, print_table
-from automl.settings.predicting import PredictOptions
+from automl.cli.output import print_json, print_table, warn
+from automl.errors import printable
+from automl.report.options import EvaluateOptions, check_page_path
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file or run folder")
     parser.add_argument("data", metavar="DATA", help="rows with the target")
+    parser.add_argument("--against", metavar="MODEL", help="a second model, to compare with")
+    parser.add_argument("--out", metavar="PAGE", type=Path, help="also write an HTML page")
     parser.add_argument("--format", choices=["table", "json"], default="table")
+    parser.add_argument(
+        "--intervals", action="store_true", help="in JSON, give each metric's bounds beside it"
+    )
     add_trust(parser)
-    add_options(parser, PredictOptions)
+    add_options(parser, EvaluateOptions)
 
 
 def run(args: argparse.Namespace) -> None:
-    import pandas as pd
+    from automl.report.evaluation import evaluate
 
-    from automl.model.file import load_model
-
-    scores = load_model(args.model, args.trust).evaluate(args.data, **given(args, PredictOptions))
+    check_page_path(args.out)
+    options = given(args, EvaluateOptions)
+    flat = args.format == "json" and not (args.intervals or args.against)
+    if flat and not args.out:
+        options["resamples"] = 0
+    result = evaluate(args.model, args.data, args.against, trust=args.trust, **options)
+    for message in result.warnings:
+        warn(f"Warning: {message}")
+    if args.out:
+        result.write_page(args.out)
     if args.format == "json":
-        print_json(scores)
+        print_json(result.table["score"].to_dict() if flat else result.table.to_dict("index"))
     else:
-        print_table(pd.DataFrame({"metric": scores.keys(), "score": scores.values()}))
+        _print_scores(result.table, args)
+
+
+def _print_scores(table: "pd.DataFrame", args: argparse.Namespace) -> None:
+    if args.against:
+        print(printable(f"score: {args.model}; other: {args.against}; bounds are the difference's"))
+        table = table[["score", "other", "difference", "difference_lower", "difference_upper"]]
+    table = table.dropna(axis="columns", how="all").reset_index()
+    bounds = {"lower": "95% from", "upper": "to"}
+    print_table(table.rename(columns=lambda name: bounds.get(name.rpartition("_")[2], name)))

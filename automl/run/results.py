@@ -1,5 +1,6 @@
 """A run, as a Python user sees it."""
 
+import html
 import json
 import os
 from functools import cached_property
@@ -28,6 +29,32 @@ class Run(os.PathLike[str]):
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter: what was saved, the guardrails' warnings and each family's best model."""
+        info, table, verdict = self.info, self.leaderboard, self.verdict
+        lines = [f"{self.path}: {info.task}, ranked by {info.metric} over {info.validation}."]
+        if table.empty:
+            return f"<p>{html.escape(lines[0])} No trial has finished yet.</p>"
+        lines += [
+            f"Saved {row.model}: {info.metric} {row.score:.4g}."
+            for row in table[table["selected"]].itertuples()
+        ]
+        if info.metric in verdict.test_scores:
+            lines.append(f"On the test rows: {verdict.test_scores[info.metric]:.4g}.")
+        lines += [f"Warning ({each['check']}): {each['message']}" for each in self.guardrails]
+        if self.report.exists():
+            lines.append(f"Report: {self.report}")
+        best = table[~table["family"].duplicated() | table["selected"]].dropna(subset="rank")
+        rows = best.loc[:, :"predict_ms"].to_html(
+            index=False, border=0, float_format="{:,.6g}".format
+        )
+        return f"<p>{'<br>'.join(map(html.escape, lines))}</p>{rows}"
+
+    @property
+    def report(self) -> Path:
+        """The run's HTML page."""
+        return self.folder.report_file
 
     @property
     def verdict(self) -> Verdict:

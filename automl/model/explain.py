@@ -1,0 +1,115 @@
+"""Per-row contributions: Shapley values, estimated from a fixed set of orderings."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.codings import CategoryCoding, Coding, TextCoding, texts
+from automl.data.encoder import Encoder
+from automl.data.features import Features
+from automl.data.text import side_by_side
+from automl.settings.reading import ReadOptions
+
+if TYPE_CHECKING:
+    from automl.model.tabular import TabularModel
+
+BASE = "base"
+_MOST_PAIRS = 8  # of orderings; each has its own background row
+_PREDICTIONS_PER_ROW = 2000  # a wide table gets fewer pairs
+BLOCK_CELLS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Mixer:
+    """Encoded rows, from which new ones are put together a user's column at a time."""
+
+    encoder: Encoder
+    values: np.ndarray
+    ngrams: dict[int, Any]  # by the position of a text column
+
+    @classmethod
+    def of(cls, encoder: Encoder, *tables: tuple[pd.DataFrame, ReadOptions | None]) -> Self:
+        values = np.vstack([encoder.values(table, options) for table, options in tables])
+        ngrams = {
+            index: coding.ngrams.encode([t for table, _ in tables for t in texts(table[name])])
+            for index, (name, coding) in enumerate(
+                zip(encoder.schema.names, encoder.codings, strict=True)
+            )
+            if isinstance(coding, TextCoding)
+        }
+        return cls(encoder, values, ngrams)
+
+    @property
+    def row_cells(self) -> int:
+        """About how many numbers one row takes."""
+        terms = sum(matrix.nnz for matrix in self.ngrams.values())
+        return self.values.shape[1] + terms // len(self.values)
+
+    def mix(self, donors: np.ndarray) -> Features:
+        """`donors[i, j]` is the row from which new row `i` takes the user's column `j`."""
+        widths = [len(coding.suffixes) for coding in self.encoder.codings]
+        values = np.take_along_axis(self.values, np.repeat(donors, widths, axis=1), axis=0)
+        parts = [matrix[donors[:, index]] for index, matrix in self.ngrams.items()]
+        text = side_by_side(parts) if any(part.shape[1] for part in parts) else None
+        return Features(np.ascontiguousarray(values), self.encoder.levels, text)
+
+
+def contributions(model: "TabularModel", table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """One column for each that the model uses, then `base`; each row sums to its prediction.
+
+    For two classes that is the positive class's probability; for more, the predicted class's.
+    """
+    names = model.encoder.schema.names
+    pairs = int(np.clip(_PREDICTIONS_PER_ROW // (2 * len(names)), 1, _MOST_PAIRS))
+    random = np.random.default_rng(0)
+    made_up = background(model.encoder, 2 * pairs, random)
+    mixer = Mixer.of(model.encoder, (made_up, None), (table, options))
+    forward = np.array([random.permutation(len(names)) for _ in range(pairs)])
+    # With its reverse, an ordering shares any effect of two columns evenly between them.
+    turns = np.vstack([forward, len(names) - 1 - forward])
+
+    def predict(donors: np.ndarray) -> np.ndarray:
+        size = max(BLOCK_CELLS // (mixer.row_cells + 100), 1)
+        blocks = (mixer.mix(donors[start : start + size]) for start in range(0, len(donors), size))
+        return model.finish(np.concatenate([model.vote.predict(block) for block in blocks]))
+
+    paths = np.arange(len(turns))
+    starts = predict(np.repeat(paths[:, None], len(names), axis=1))
+    # On each path the row's own cells replace the background's one by one: (path, step, column).
+    own = turns[:, None, :] <= np.arange(len(names))[:, None]
+    positive = getattr(getattr(model, "target", None), "positive", None)
+    shares = np.empty((len(table), len(names) + 1))
+    step = max(BLOCK_CELLS // (own.size + turns.size * starts.shape[1]), 1)
+    for first in range(0, len(table), step):
+        rows = np.arange(first, min(first + step, len(table)))
+        donors = np.where(own, len(made_up) + rows[:, None, None, None], paths[:, None, None])
+        outputs = predict(donors.reshape(-1, len(names))).reshape(len(rows), *turns.shape, -1)
+        shown = outputs[:, 0, -1].argmax(axis=1) if positive is None else [positive] * len(rows)
+        origins = starts[:, shown].T
+        gains = np.diff(outputs[np.arange(len(rows)), :, :, shown], prepend=origins[:, :, None])
+        shares[rows, :-1] = np.take_along_axis(gains, turns[None], axis=2).mean(axis=1)
+        shares[rows, -1] = origins.mean(axis=1)
+    base = BASE
+    while base in names:
+        base += "_"
+    return pd.DataFrame(shares, index=table.index, columns=[*names, base])
+
+
+def background(encoder: Encoder, rows: int, random: np.random.Generator) -> pd.DataFrame:
+    """Made-up rows, in which each column covers its training values evenly and on its own."""
+    shares = (np.arange(rows) + 0.5) / rows
+    columns = {
+        name: [_usual_cell(coding, share) for share in random.permutation(shares)]
+        for name, coding in zip(encoder.schema.names, encoder.codings, strict=True)
+    }
+    return pd.DataFrame(columns)
+
+
+def _usual_cell(coding: Coding, share: float) -> Any:
+    if share <= coding.missing or isinstance(coding, TextCoding):
+        return None
+    share = (share - coding.missing) / (1 - coding.missing)
+    # A model knows which categories are commoner, but not by how much.
+    return coding.example(share**1.5 if isinstance(coding, CategoryCoding) else share)

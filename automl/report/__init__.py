@@ -1,0 +1,1 @@
+"""Evaluations, explanations and the offline HTML pages that show them."""

@@ -1,0 +1,111 @@
+"""What a page is made of. These hold plain data; reports/blocks.html draws each by its `kind`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number as a person reads it; a dash where it is undefined."""
+    if not math.isfinite(value):
+        return "\N{EN DASH}"
+    if 10 ** (digits - 1) <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:,.{digits}g}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 or noun.endswith('s') else 's'}"
+
+
+@dataclass
+class Cell:
+    text: str
+    order: float | None = None  # what it sorts by, if not by its text
+    bars: Sequence[float] = ()  # a small histogram, each from 0 to 1
+    long: bool = False  # cut to one line until it is clicked
+
+    @classmethod
+    def of(cls, value: Any) -> "Cell":
+        if isinstance(value, Cell):
+            return value
+        if isinstance(value, bool | str) or value is None:
+            return cls("" if value is None else str(value))
+        text = number(value) if isinstance(value, float) else f"{value:,}"
+        return cls(text, float(value) if math.isfinite(value) else None)
+
+
+@dataclass
+class Table:
+    kind: ClassVar[str] = "table"
+    title: str
+    caption: str
+    columns: list[str]
+    rows: Sequence[Sequence[Any]]
+    wide: bool = True
+    marked: int | None = None  # a row to highlight
+
+    def __post_init__(self) -> None:
+        self.rows = [[Cell.of(value) for value in row] for row in self.rows]
+        self.numeric = [
+            any(row[index].order is not None for row in self.rows)
+            for index in range(len(self.columns))
+        ]
+
+
+@dataclass
+class Chart:
+    """`traces` and `layout` are Plotly's. Every string in them is shown as text, not markup."""
+
+    kind: ClassVar[str] = "chart"
+    title: str
+    caption: str  # says which rows it is drawn from
+    traces: list[dict[str, Any]]
+    layout: dict[str, Any]
+    wide: bool = False
+    height: int = 320
+
+
+@dataclass
+class Notes:
+    kind: ClassVar[str] = "notes"
+    lines: list[str]
+    title: str = ""
+    warning: bool = False
+
+
+@dataclass
+class Command:
+    kind: ClassVar[str] = "command"
+    text: str
+    caption: str = ""
+
+
+@dataclass
+class Tiles:
+    """Headline figures: a label, a value and a detail for each."""
+
+    kind: ClassVar[str] = "tiles"
+    tiles: list[tuple[str, str, str]]
+
+
+@dataclass
+class Widget:
+    """Something interactive: reports/widgets/<name>.html, with its script, is given `data`."""
+
+    kind: ClassVar[str] = "widget"
+    name: str
+    title: str
+    caption: str
+    data: dict[str, Any]
+
+
+Block = Table | Chart | Notes | Command | Tiles | Widget
+
+
+@dataclass
+class Section:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+    lead: str = ""

@@ -1,0 +1,167 @@
+"""Scores one model, or two on the same rows, with bootstrap intervals and a page."""
+
+import os
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from automl.data.read import describe_source, read_table
+from automl.errors import SettingsError
+from automl.model.base import Model
+from automl.model.file import load_model
+from automl.model.tabular import TabularModel
+from automl.report import bootstrap
+from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, Tiles, count, number
+from automl.report.options import EvaluateOptions
+from automl.report.sample import Sample
+from automl.report.views import view_of
+
+_LETTERS = "AB"
+
+
+@dataclass
+class _Measured:
+    location: str
+    model: Model
+    sample: Sample
+    warnings: list[str]
+
+
+@dataclass
+class Evaluation:
+    """`table` has a row a metric: its `score`, `lower` and `upper`.
+
+    With a second model it goes on with `other`, then `difference` (score less other), each with
+    bounds such as `other_lower`.
+    """
+
+    table: pd.DataFrame
+    source: str
+    measured: list[_Measured]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for each in self.measured for text in each.warnings))
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html(float_format=number, border=0)
+
+    def write_page(self, path: Path | str) -> None:
+        from automl.report.page import write_page
+
+        first = self.measured[0]
+        view = view_of(first.model.card.task)
+        each = [view.sections(m.model, m.sample, m.location) for m in self.measured]
+        sections = each[0] if len(each) == 1 else list(map(_side_by_side, *each))
+        title = " against ".join(each.location for each in self.measured)
+        subtitle = f"{self.source}: {count(len(first.sample), first.sample.noun)} scored"
+        opening = [self._summary(), self._scores()]
+        write_page(Path(path), "Evaluation", title, subtitle, opening + sections)
+
+    def _interval(self, metric: str, column: str) -> str:
+        prefix = "" if column == "score" else f"{column}_"
+        low, high = self.table.loc[metric, [f"{prefix}lower", f"{prefix}upper"]]
+        return "" if np.isnan(low) else f"{number(low)} to {number(high)}"
+
+    def _summary(self) -> Section:
+        card, table = self.measured[0].model.card, self.table
+        metric = card.metric if card.metric in table.index else table.index[0]
+
+        def tile(label: str, column: str) -> tuple[str, str, str]:
+            interval = self._interval(metric, column)
+            detail = f"{bootstrap.LEVEL}% interval: {interval}" if interval else ""
+            return label, number(table.loc[metric, column]), detail
+
+        if len(self.measured) == 1:
+            lead = f"The model, {card.name}, scores {metric} {number(table.score[metric])} here."
+            swept = (f"{card.metric} in its sweep", number(card.score), card.validation)
+            tiles = [tile(metric, "score"), swept]
+        else:
+            lead = " ".join(
+                f"{letter} is {each.location} ({each.model.card.name})."
+                for letter, each in zip(_LETTERS, self.measured, strict=True)
+            )
+            low, high = table.loc[metric, ["difference_lower", "difference_upper"]]
+            if low > 0 or high < 0:
+                lead += f" {_LETTERS[int(high < 0)]}'s {metric} is higher by more than chance."
+            elif not np.isnan(low):
+                lead += f" These rows cannot tell their {metric} apart."
+            tiles = [tile(f"A: {metric}", "score"), tile(f"B: {metric}", "other")]
+            tiles.append(tile("A less B", "difference"))
+        blocks: list[Block] = [Tiles(tiles)]
+        if self.warnings:
+            blocks.append(Notes(self.warnings, "About these rows", warning=True))
+        return Section("Summary", blocks, lead)
+
+    def _scores(self) -> Section:
+        shown = {"score": "score"}
+        if len(self.measured) == 2:
+            shown = {"score": "A", "other": "B", "difference": "A less B"}
+        rows = []
+        for metric, row in self.table.iterrows():
+            pairs = [(row[name], Cell(self._interval(metric, name), long=True)) for name in shown]
+            rows.append([metric, *(cell for pair in pairs for cell in pair)])
+        heads = [head for name in shown.values() for head in (name, f"{bootstrap.LEVEL}% interval")]
+        caption = f"Intervals are by the bootstrap. {self.measured[0].sample.drawn_from()}"
+        return Section("Scores", [Table("", caption, ["metric", *heads], rows)])
+
+
+def _side_by_side(first: Section, second: Section) -> Section:
+    blocks: list[Block] = []
+    for pair in zip_longest(first.blocks, second.blocks):
+        for letter, block in zip(_LETTERS, pair, strict=True):
+            if block is not None:
+                block = replace(block, title=f"{letter}: {block.title}")
+                blocks.append(replace(block, wide=False) if isinstance(block, Chart) else block)
+    leads = first.lead if first.lead == second.lead else f"A: {first.lead} B: {second.lead}"
+    return Section(first.title, blocks, leads)
+
+
+def evaluate(
+    model: Any, rows: Any, against: Any = None, *, trust: bool = False, **options: Any
+) -> Evaluation:
+    """`model` and `against` are models, model files or runs; options are `automl evaluate`'s."""
+    given = EvaluateOptions.of(options)
+    models = [_opened(each, trust) for each in (model, against) if each is not None]
+    if len(tasks := {each.card.task for _, each in models}) > 1:
+        raise SettingsError(f"Models of {' and '.join(sorted(tasks))} cannot be compared.")
+    table, source = read_table(rows, given), describe_source(rows)
+    predicting = {name: value for name, value in options.items() if name != "resamples"}
+    measured = [
+        _Measured(
+            location,
+            each,
+            view_of(each.card.task).measure(each, table, given, f"of {source}"),
+            each.warnings(table, **predicting) if isinstance(each, TabularModel) else [],
+        )
+        for location, each in models
+    ]
+    samples = [each.sample for each in measured]
+    if samples[0].subject != samples[-1].subject or len(samples[0]) != len(samples[-1]):
+        raise SettingsError(
+            f"The two models cannot be compared: the first predicts {samples[0].subject} on "
+            f"{len(samples[0]):,} rows, the second {samples[1].subject} on {len(samples[1]):,}."
+        )
+    results = [
+        (bootstrap.scores(each), bootstrap.resampled_scores(each, given.resamples, samples[0]))
+        for each in samples
+    ]
+    if against is not None:
+        results.append((results[0][0] - results[1][0], results[0][1] - results[1][1]))
+    columns = {}
+    for name, (scores, resampled) in zip(("score", "other", "difference"), results, strict=False):
+        prefix = "" if name == "score" else f"{name}_"
+        lower, upper = bootstrap.intervals(resampled)
+        columns |= {name: scores, f"{prefix}lower": lower, f"{prefix}upper": upper}
+    index = pd.Index(list(samples[0].metrics), name="metric")
+    return Evaluation(pd.DataFrame(columns, index), source, measured)
+
+
+def _opened(model: Model | str | os.PathLike[str], trust: bool) -> tuple[str, Model]:
+    if isinstance(model, Model):
+        return "MODEL", model
+    return os.fspath(model), load_model(os.fspath(model), trust)

@@ -1,0 +1,242 @@
+"""Permutation importance and partial dependence, on rows that the models did not train on."""
+
+import math
+import shlex
+import time
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from automl.data.codings import CategoryCoding, DateCoding, TextCoding
+from automl.model.explain import BLOCK_CELLS, Mixer
+from automl.model.tabular import TabularModel
+from automl.model.vote import Vote
+from automl.report import charts
+from automl.report.blocks import Chart, Notes, Section, count
+from automl.report.sample import Score
+from automl.run.results import Run
+from automl.run.snapshot import Job
+from automl.tasks.tabular import Tabular
+
+_LEAST_SECONDS = 0.1
+_POOL_ROWS = 4000
+_MOST_SHUFFLES = 5
+_FEWEST_ROWS = 100  # an importance from fewer is noise
+_TIMED_ROWS = 48
+_MOST_COLUMNS = 150
+_STORED_CELLS = 20_000_000
+_IMPORTANCE_SHARE = 0.6  # of the time
+_BARS = 20
+_DEPENDENCE_COLUMNS = 6
+_DEPENDENCE_ROWS = 400
+_GRID = 14
+
+
+@dataclass
+class _Fold:
+    vote: Vote  # the saved ensemble, with only the models of one fit
+    rows: np.ndarray  # in the pool: those that this fit left out
+
+
+def explanations(
+    run: Run, job: Job, score: Score, outputs: dict[int, str], unit: str, seconds: float
+) -> Section:
+    """Partial dependence shows the named columns of the predictions, `outputs`, in `unit`."""
+    section = Section("Explanations", lead="What the saved model relies on, in your own columns.")
+    if seconds >= _LEAST_SECONDS:
+        explainer = _Explainer(run, job, time.monotonic() + seconds)
+        if ranking := explainer.importance(score):
+            section.blocks = [ranking[1], *explainer.dependence(ranking[0], outputs, unit)]
+        if not explainer.hurried:
+            return section
+    left_out = "These are from fewer rows or columns than usual" if section.blocks else "Left out"
+    command = f"automl report {shlex.quote(str(run.path))}"
+    section.blocks.append(Notes([f"{left_out}, to save time. `{command}` adds the rest."]))
+    return section
+
+
+class _Explainer:
+    def __init__(self, run: Run, job: Job, deadline: float) -> None:
+        self.model, self.task = cast(TabularModel, run.model), cast(Tabular, job.task)
+        self.deadline, self.hurried = deadline, False
+        self.random = np.random.default_rng(0)
+        self.names = self.model.encoder.schema.names
+        members = self.model.vote.members
+        # A refitted member has seen every row. The run still has the model that was validated.
+        predictors = [
+            run.folder.trial_predictors(m.name, run.trust) if self.task.refits else m.predictors
+            for m in members
+        ]
+        sizes = [len(valid) for _, valid in self.task.splits.fits]
+        fit = np.repeat(np.arange(len(sizes)), sizes) - (len(sizes) - len(predictors[0]))
+        usable = np.flatnonzero(fit >= 0)
+        most = min(_POOL_ROWS, BLOCK_CELLS // len(self.model.encoder.names), len(usable))
+        self.points = self.random.choice(usable, most, replace=False)
+        rows = self.task.dataset.rows[self.task.scored_rows[self.points]]
+        self.mixer = Mixer.of(self.model.encoder, (job.table.iloc[rows], job.settings))
+        self.folds = []
+        for index in np.unique(fit[self.points]):
+            own = [
+                replace(m, predictors=[p[index]]) for m, p in zip(members, predictors, strict=True)
+            ]
+            vote = replace(self.model.vote, members=own)
+            self.folds.append(_Fold(vote, np.flatnonzero(fit[self.points] == index)))
+        widths = [len(coding.suffixes) for coding in self.model.encoder.codings]
+        self.values = self.mixer.values[:, np.cumsum(widths) - widths]
+        self.row_seconds = self.call_seconds = 0.0
+
+    def predict(
+        self, fold: _Fold, rows: np.ndarray, columns: np.ndarray, donors: np.ndarray
+    ) -> np.ndarray:
+        """(changes, rows, outputs), where change `i` takes `columns[i]` from `donors[i]`."""
+        rows, columns, donors = np.broadcast_arrays(rows, columns[:, None], donors)
+        size, outputs = BLOCK_CELLS // (self.mixer.row_cells + 100), []
+        for start in range(0, rows.size, size):
+            row, column, donor = (a.flat[start : start + size] for a in (rows, columns, donors))
+            mixed = np.repeat(row[:, None], len(self.names), axis=1)
+            mixed[np.arange(len(row)), column] = donor
+            outputs.append(fold.vote.predict(self.mixer.mix(mixed)))
+        return self.model.finish(np.concatenate(outputs)).reshape(*rows.shape, -1)
+
+    def time_models(self) -> None:
+        """Learn what a call costs, and what each of its rows adds."""
+        fold, timings = self.folds[0], []
+        for size in (_TIMED_ROWS, 1, 4 * _TIMED_ROWS):
+            rows, started = np.resize(fold.rows, size), time.monotonic()
+            self.predict(fold, rows, np.zeros(1, int), rows)
+            timings.append(time.monotonic() - started)
+            if time.monotonic() + 5 * timings[-1] * (size > 1) > self.deadline:
+                self.row_seconds = math.inf
+                return
+        self.call_seconds = timings[1]
+        self.row_seconds = max(timings[2] - timings[1], timings[2] / 4) / size
+
+    def shares(self, wanted: int, changes: int, share: float) -> list[tuple[_Fold, np.ndarray]]:
+        """Up to `wanted` rows, by fold: as many as `share` of the time left can predict."""
+        seconds = (self.deadline - time.monotonic()) * share
+        calls = int(np.clip(seconds / 2 / (self.call_seconds + 1e-9), 1, len(self.folds)))
+        folds = self.folds[:calls]
+        seconds -= len(folds) * self.call_seconds
+        rows = int(np.clip(seconds / (changes * self.row_seconds + 1e-12), 0, wanted))
+        self.hurried |= rows < wanted or len(folds) < len(self.folds)
+        total = sum(len(fold.rows) for fold in folds)
+        parts = [(f, np.resize(f.rows, round(rows * len(f.rows) / total))) for f in folds]
+        return [(fold, part) for fold, part in parts if len(part)]
+
+    def importance(self, score: Score) -> tuple[list[int], Chart] | None:
+        """The columns, most important first, and their chart."""
+        if math.isfinite(self.deadline):
+            self.time_models()
+        columns = self.candidates()
+        cells = len(columns) * self.task.shape.outputs
+        wanted = min(_MOST_SHUFFLES * len(self.points), _POOL_ROWS, _STORED_CELLS // cells)
+        used, outputs = [], []
+        for fold, rows in self.shares(wanted, len(columns) + 1, _IMPORTANCE_SHARE):
+            if time.monotonic() > self.deadline:
+                self.hurried = True
+                break
+            donors = self.random.integers(len(self.points), size=(len(columns), len(rows)))
+            # The first change takes a row's own cell, and so gives the score to compare with.
+            outputs.append(self.predict(fold, rows, np.r_[0, columns], np.vstack([rows, donors])))
+            used.append(rows)
+        if sum(map(len, used)) < min(_FEWEST_ROWS, wanted // 2):
+            return None
+        rows, metric = np.concatenate(used), self.task.metric
+        truth = self.task.truth.take(self.points[rows])
+        scores = np.array([score(truth, each) for each in np.concatenate(outputs, axis=1)])
+        harm = (scores[0] - scores[1:]) * (1 if metric.greater_is_better else -1)
+        order = np.argsort(-harm, kind="stable")
+        caption = f"How much worse {metric.name} gets when a column's values are shuffled. "
+        if len(columns) < len(self.names):
+            caption += f"Of the {len(columns)} columns most correlated with the target. "
+        caption += "Columns that repeat each other share their importance. "
+        chart = charts.bars(
+            "Permutation importance",
+            caption + self.drawn_from(rows),
+            [self.names[column] for column in columns[order[:_BARS]]],
+            harm[order[:_BARS]],
+            f"harm to {metric.name}",
+        )
+        return columns[order].tolist(), replace(chart, wide=True)
+
+    def candidates(self) -> np.ndarray:
+        if len(self.names) <= _MOST_COLUMNS:
+            return np.arange(len(self.names))
+        strength = correlations(self.values, self.task.truth.values[self.points])
+        strength[list(self.mixer.ngrams)] = np.inf
+        return np.argsort(-strength, kind="stable")[:_MOST_COLUMNS]
+
+    def dependence(self, ranking: list[int], outputs: dict[int, str], unit: str) -> list[Chart]:
+        grids = {column: self.grid(column) for column in ranking[: 3 * _DEPENDENCE_COLUMNS]}
+        grids = dict([item for item in grids.items() if len(item[1]) > 1][:_DEPENDENCE_COLUMNS])
+        if not grids:
+            return []
+        columns = np.repeat(list(grids), [len(grid) for grid in grids.values()])
+        donors = np.concatenate(list(grids.values()))[:, None]
+        parts = self.shares(min(_DEPENDENCE_ROWS, len(self.points)), len(columns), 0.9)
+        if sum(len(rows) for _, rows in parts) < min(20, len(self.points) // 2):
+            return []
+        rows = np.concatenate([rows for _, rows in parts])
+        predicted = np.concatenate([self.predict(*part, columns, donors) for part in parts], axis=1)
+        weights = self.task.truth.take(self.points[rows]).weights
+        means = np.average(predicted, axis=1, weights=weights if np.any(weights) else None)
+        if len(outputs) == 1:
+            unit = f"{unit} of {charts.short(*outputs.values())}"
+        return [
+            self.dependence_chart(column, grid, means[columns == column], outputs, unit, rows)
+            for column, grid in grids.items()
+        ]
+
+    def grid(self, column: int) -> np.ndarray:
+        """Rows whose cells step through the column's usual values."""
+        coding, values = self.model.encoder.codings[column], self.values[:, column]
+        known = np.flatnonzero(~np.isnan(values))
+        if isinstance(coding, TextCoding) or not len(known):
+            return known[:0]
+        distinct, first = np.unique(values[known], return_index=True)
+        if isinstance(coding, CategoryCoding) or len(distinct) <= _GRID:
+            return known[first[:_GRID]]
+        usual = np.quantile(values[known], np.linspace(0.02, 0.98, _GRID), method="nearest")
+        if usual[0] == usual[-1]:
+            usual = np.quantile(distinct, np.linspace(0, 1, _GRID), method="nearest")
+        return known[first[np.unique(np.searchsorted(distinct, usual))]]
+
+    def dependence_chart(
+        self,
+        column: int,
+        grid: np.ndarray,
+        means: np.ndarray,
+        outputs: dict[int, str],
+        unit: str,
+        rows: np.ndarray,
+    ) -> Chart:
+        name, coding = self.names[column], self.model.encoder.codings[column]
+        x, axis = self.values[grid, column].astype(float), {}
+        style: charts.Trace = {"mode": "lines+markers"}
+        if isinstance(coding, CategoryCoding):
+            x, axis = np.arange(len(x)), charts.ticks([coding.levels[int(code)] for code in x])
+            style = {"mode": "markers"}
+        elif isinstance(coding, DateCoding):
+            dates = np.datetime64(coding.origin) + (x * 86400).astype("m8[s]")
+            style, axis = style | {"x": dates.astype(str).tolist()}, {"type": "date"}
+        traces = [
+            charts.line(x, means[:, index], label * (len(outputs) > 1), colour, **style)
+            | {"marker": {"size": 10 if style["mode"] == "markers" else 5, "color": colour}}
+            for colour, (index, label) in zip(charts.COLOURS, outputs.items(), strict=False)
+        ]
+        caption = "The mean prediction if every row had this value. " + self.drawn_from(rows)
+        layout = charts.axes(charts.short(name), unit, axis)
+        return Chart(f"Partial dependence on {name}", caption, traces, layout, height=280)
+
+    def drawn_from(self, rows: np.ndarray) -> str:
+        used = count(len(np.unique(rows)), "row")
+        return f"From {used}, each predicted by the fold's models that did not train on it."
+
+
+def correlations(values: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The size of each column's correlation with the target; a missing value counts as usual."""
+    known = ~np.isnan(values)
+    filled = np.where(known, values, 0).astype(float)
+    centred = np.where(known, filled - filled.sum(axis=0) / known.sum(axis=0).clip(1), 0)
+    return np.abs((target - target.mean()) @ centred) / np.linalg.norm(centred, axis=0).clip(1e-300)

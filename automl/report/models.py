@@ -1,0 +1,223 @@
+"""The sections that compare a sweep's models, whatever its task."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from automl.leaderboard.entry import ENSEMBLE, Entry
+from automl.leaderboard.ranking import best_of_each_family, by_family, ranked
+from automl.report import charts
+from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, number
+from automl.run.folder import RunInfo
+
+_MOST_ROWS = 300
+_MOST_FOLD_COLUMNS = 10
+_TRIALS_TO_COMPARE = 8
+_LEAST_SHARE = 0.05
+
+
+def settings_text(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={_value(value)}" for name, value in values.items())
+
+
+def _value(value: Any) -> str:
+    return number(value, 3) if isinstance(value, float) else str(value)
+
+
+def leaderboard_section(table: pd.DataFrame, info: RunInfo) -> Section:
+    shown = table[(np.arange(len(table)) < _MOST_ROWS) | table["selected"]]
+    names = list(table.columns)
+    others = [n for n in names[names.index("status") + 1 : -4] if n != info.metric]
+    rows = []
+    for row in shown.to_dict("records"):
+        finished = row["status"] == "ok"
+        details = [] if finished else [row["status"]]
+        details += [row["note"], settings_text(row["members"] or row["params"])]
+        figures = ["score", "score_std", "fit_seconds", "predict_ms", *others]
+        rows.append(
+            [
+                int(row["rank"]) if finished else None,
+                row["model"] + " (saved)" * row["selected"],
+                row["family"],
+                *(row[name] if finished else None for name in figures),
+                Cell("; ".join(filter(None, details)), long=True),
+            ]
+        )
+    direction = "higher" if info.greater_is_better else "lower"
+    caption = (
+        f"Ranked by {info.metric}, where {direction} is better: the mean over {info.validation}. "
+        "Click a heading to sort."
+    )
+    if len(shown) < len(table):
+        caption += f" The first {_MOST_ROWS} of {len(table):,} rows; leaderboard.csv has them all."
+    columns = ["rank", "model", "family", info.metric, "std", "fit (s)", "predict (ms)", *others]
+    marked = int(shown["selected"].to_numpy().argmax())
+    return Section("Leaderboard", [Table("", caption, [*columns, "details"], rows, marked=marked)])
+
+
+def comparison_section(
+    table: pd.DataFrame, entries: list[Entry], saved: Entry, info: RunInfo, baseline: str
+) -> Section:
+    finished = ranked(entries, info.greater_is_better)
+    source = f"From {info.validation}; no model is scored on rows it trained on."
+    # A baseline far behind would squeeze every other model into one line.
+    rivals = [e for e in finished if e.family != baseline] or finished
+    blocks: list[Block] = [
+        _folds_chart(best_of_each_family(rivals), info.metric, source),
+        _members(saved, entries, info.metric),
+        _folds_table(table, source),
+        _against_time([e for e in rivals if e.family != ENSEMBLE] or finished, info, source),
+        _against_latency(rivals, saved, info.metric, source),
+        _parameters(finished),
+    ]
+    return Section("Algorithms", blocks)
+
+
+def _folds_chart(leaders: list[Entry], metric: str, source: str) -> Chart:
+    scores = [score for leader in leaders for score in leader.fold_scores]
+    rows = [row for row, leader in enumerate(leaders) for _ in leader.fold_scores]
+    folds = [f"fold {k + 1}" for leader in leaders for k in range(len(leader.fold_scores))]
+    spread = {"array": charts.compact([e.score_std for e in leaders]), "color": charts.BLUE}
+    traces = [
+        charts.dots(scores, rows, "one fold", charts.GREY, hovertext=folds, hoverinfo="text+x"),
+        charts.dots([e.score for e in leaders], range(len(leaders)), "mean and standard deviation")
+        | {"error_x": spread, "hoverinfo": "x", "marker": {"color": charts.BLUE, "size": 10}},
+    ]
+    names = [leader.family for leader in leaders]
+    return Chart(
+        "Algorithms, fold by fold",
+        f"Each family's best model. {source}",
+        traces,
+        charts.rows_layout(names, metric),
+        height=charts.rows_height(names) + 60,
+    )
+
+
+def _folds_table(table: pd.DataFrame, source: str) -> Table:
+    best = by_family(table)
+    best = best[best["rank"].notna()]
+    folds = min(len(best["fold_scores"].iloc[0]), _MOST_FOLD_COLUMNS)
+    rows = [
+        [
+            r.model,
+            r.score,
+            r.score_std,
+            "yes" if r.tied_with_leader else "no",
+            *r.fold_scores[:folds],
+        ]
+        for r in best.itertuples()
+    ]
+    return Table(
+        "Each family's best model",
+        f"A model is tied if a paired test cannot tell it from the best single one. {source}",
+        ["model", "mean", "std", "tied with the best", *(f"fold {k + 1}" for k in range(folds))],
+        rows,
+    )
+
+
+def _members(saved: Entry, entries: list[Entry], metric: str) -> Table:
+    by_name = {entry.model: entry for entry in entries}
+    rows = [
+        [name, Cell(f"{weight:.0%}", weight), by_name[name].score, by_name[name].predict_ms]
+        for name, weight in (saved.members or {saved.model: 1.0}).items()
+    ]
+    caption = "The leaderboard has each member's parameters."
+    columns = ["member", "weight", metric, "predict (ms)"]
+    return Table("Members of the saved model", caption, columns, rows, wide=False)
+
+
+def _by_family(entries: list[Entry], attribute: str) -> list[charts.Trace]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.family].append(entry)
+    traces = []
+    for index, family in enumerate(sorted(groups)):
+        group, (turn, colour) = groups[family], divmod(index, len(charts.COLOURS))
+        x, y = [getattr(e, attribute) for e in group], [e.score for e in group]
+        trace = charts.dots(x, y, family, charts.COLOURS[colour])
+        trace["marker"]["symbol"] = turn
+        traces.append(trace | {"hovertext": [entry.model for entry in group]})
+    return traces
+
+
+def _against_time(trials: list[Entry], info: RunInfo, source: str) -> Chart:
+    trials = sorted(trials, key=lambda trial: trial.finished_at)
+    better = np.fmax if info.greater_is_better else np.fmin
+    best = charts.guide(
+        [t.finished_at for t in trials], better.accumulate([t.score for t in trials])
+    )
+    best["line"]["shape"] = "hv"
+    return Chart(
+        "Score against time",
+        f"Each trial when it finished; the dashed line is the best so far. {source}",
+        [best, *_by_family(trials, "finished_at")],
+        charts.axes("seconds into the run", info.metric, {"rangemode": "tozero"}),
+        height=360,
+    )
+
+
+def _against_latency(entries: list[Entry], saved: Entry, metric: str, source: str) -> Chart:
+    ring = {"symbol": "circle-open", "size": 18, "color": "#101828", "line": {"width": 2}}
+    traces = _by_family(sorted(entries, key=lambda e: e.family == ENSEMBLE), "predict_ms")
+    traces.append(charts.dots([saved.predict_ms], [saved.score], marker=ring, hoverinfo="skip"))
+    return Chart(
+        "Score against latency",
+        f"The ring marks the saved model; --max-latency-ms asks for a quicker one. {source}",
+        traces,
+        charts.axes("milliseconds to predict one row", metric, {"type": "log", "dtick": "D2"}),
+        height=360,
+    )
+
+
+def _parameters(finished: list[Entry]) -> Block:
+    families = defaultdict(list)
+    for entry in finished:
+        families[entry.family].append(entry)
+    title, rows = "The parameters that mattered", []
+    compared = {name: group for name, group in families.items() if len(group) >= _TRIALS_TO_COMPARE}
+    for family, trials in compared.items():
+        names = dict.fromkeys(name for trial in trials for name in trial.params)
+        values = {name: [trial.params.get(name) for trial in trials] for name in names}
+        shares = {name: explained_share(tried) for name, tried in values.items()}
+        rows += [
+            [family, name, Cell(f"{shares[name]:.0%}", shares[name]), *_tried(values[name])]
+            for name in sorted(shares, key=lambda name: -shares[name])[:5]
+            if shares[name] >= _LEAST_SHARE
+        ]
+    if not rows:
+        why = f"No family had the {_TRIALS_TO_COMPARE} finished trials that it takes to tell."
+        return Notes(["No parameter stood out from chance." if compared else why], title)
+    caption = (
+        "The share of the variation in a family's ranking that goes with one parameter, beyond "
+        "chance. Trials are no random sample, so read it as a hint."
+    )
+    return Table(title, caption, ["family", "parameter", "share", "best trial's", "tried"], rows)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def explained_share(values: list[Any]) -> float:
+    """Adjusted R² of the trials' ranks on a parameter, whose `values` are in rank order."""
+    keys = [str(value) for value in values]
+    numbers = [value for value in values if _is_number(value)]
+    if len(set(numbers)) > 3:
+        cuts = np.quantile(numbers, [1 / 3, 2 / 3])
+        keys = [f"third {np.searchsorted(cuts, v)}" if _is_number(v) else str(v) for v in values]
+    groups = np.unique(keys, return_inverse=True)[1]
+    if not 0 < groups.max() < len(values) / 2:
+        return 0.0
+    ranks = np.arange(len(values))
+    within = ranks - (np.bincount(groups, ranks) / np.bincount(groups))[groups]
+    return float(1 - within @ within / (len(ranks) - groups.max() - 1) / ranks.var(ddof=1))
+
+
+def _tried(values: list[Any]) -> tuple[str, Cell]:
+    numbers = sorted({value for value in values if _is_number(value)})
+    names = ["default" if value is None else _value(value) for value in values]
+    tried = sorted({name for name, v in zip(names, values, strict=True) if not _is_number(v)})
+    ends = " to ".join(dict.fromkeys(map(_value, numbers[:1] + numbers[-1:])))
+    return names[0], Cell(", ".join(filter(None, [ends, *tried])), long=True)

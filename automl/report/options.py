@@ -1,0 +1,27 @@
+"""The options of an evaluation, and of writing a run's page again."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from automl.errors import SettingsError
+from automl.settings.base import Duration, Options
+from automl.settings.predicting import PredictOptions
+
+
+class EvaluateOptions(PredictOptions):
+    resamples: int = Field(
+        200, ge=0, le=100_000, description="for the 95% intervals; 0 for none (default: 200)"
+    )
+
+
+class ReportOptions(Options):
+    time_budget: Duration | None = Field(
+        None, description="seconds for the explanations, or 5m (default: as long as they take)"
+    )
+
+
+def check_page_path(path: Path | None) -> None:
+    """Keeps a slip of the hand from writing a page over a table or a model."""
+    if path is not None and path.suffix.lower() not in (".html", ".htm"):
+        raise SettingsError(f"--out names the page to write, so it must end in .html; got {path}.")

@@ -1,0 +1,204 @@
+"""A run's page: which model, and can it be trusted?"""
+
+import math
+import shlex
+import time
+from typing import Any
+
+from automl.data.cells import spread
+from automl.data.profile import profile
+from automl.errors import AutoMLError
+from automl.leaderboard.ensembles import Choice, Ensembler
+from automl.leaderboard.entry import Entry
+from automl.leaderboard.ranking import leaderboard_table, ranked
+from automl.model.tabular import TabularModel
+from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, count, number
+from automl.report.models import comparison_section, leaderboard_section
+from automl.report.page import write_page
+from automl.report.profile import columns_table, guardrail_notes
+from automl.report.views import view_of
+from automl.run.journal import Verdict
+from automl.run.results import Run
+from automl.run.snapshot import Job, restore_job
+from automl.settings.base import flag
+from automl.settings.columns import ColumnOptions
+
+_UNTIMED_SECONDS = 1.0  # for the explanations of a sweep that has no deadline
+_WRITING_SECONDS = 0.2  # kept back from them, for what follows
+_PROFILED_CELLS = 60_000
+_PROFILED_ROWS = (300, 5000)
+_PROFILED_COLUMNS = 100
+_ROLES = ("target", "time_column", "group_column", "fold_column", "weight_column")
+_NOT_PATHS = ("the table", "standard input")
+
+
+def write_sweep_report(run: Run, job: Job, choice: Choice, seconds: float) -> None:
+    """Write the page at the end of a sweep, with the explanations that fit in `seconds`."""
+    seconds = min(seconds - _WRITING_SECONDS, _UNTIMED_SECONDS)
+    _write(run, job, choice, time.monotonic() + seconds)
+
+
+def rewrite_report(run: Run, seconds: float | None = None) -> None:
+    """Write a stored run's page again, with every explanation or those that fit in `seconds`."""
+    with run.folder.locked():
+        name = run.model.card.name
+        job = restore_job(run.folder, {}, run.trust)
+        kept = run.folder.kept(run.folder.journal.trials())
+        choice = Ensembler(job.task, *kept, job.settings.max_latency_ms).named(name)
+        _write(run, job, choice, time.monotonic() + (seconds or math.inf))
+
+
+def _write(run: Run, job: Job, choice: Choice, deadline: float) -> None:
+    info, verdict, entries = run.info, run.verdict, run.entries
+    view = view_of(info.task)
+    table = leaderboard_table(entries, info.greater_is_better, verdict.selected)
+    saved = next(entry for entry in entries if entry.model == verdict.selected)
+    opening = [
+        _summary(run, verdict, entries, saved, view.BASELINE),
+        leaderboard_section(table, info),
+        comparison_section(table, entries, saved, info, view.BASELINE),
+    ]
+    closing = [_data(run, job), _repeat(run)]
+    particular = view.sweep_sections(run, job, choice, deadline - time.monotonic())
+    title = f"{info.task.capitalize()} of {job.settings.target or info.source}"
+    subtitle = (
+        f"{info.source}: {count(len(job.table), 'row')}, {count(job.table.shape[1], 'column')}"
+    )
+    write_page(
+        run.folder.report_file, "Sweep report", title, subtitle, opening + particular + closing
+    )
+
+
+def _summary(
+    run: Run, verdict: Verdict, entries: list[Entry], saved: Entry, baseline_family: str
+) -> Section:
+    info, metric = run.info, run.info.metric
+    finished = ranked(entries, info.greater_is_better)
+    baseline = next((entry for entry in finished if entry.family == baseline_family), None)
+    families = {entry.model: entry.family for entry in entries}
+    made_of = ", ".join(dict.fromkeys(families[name] for name in saved.members)) or saved.family
+    kind = f"blends {len(saved.members)} models" if len(saved.members) > 1 else "is one model"
+    direction = "higher" if info.greater_is_better else "lower"
+    lead = (
+        f"The saved model, {saved.model}, {kind} ({made_of}). Its {metric} is "
+        f"{number(saved.score)}, where {direction} is better, measured over {info.validation}."
+    )
+    tiles = [
+        (
+            f"Validation {metric}",
+            number(saved.score),
+            f"± {number(saved.score_std, 2)} between folds",
+        )
+    ]
+    warnings = []
+    if baseline is not None:
+        sign = 1 if info.greater_is_better else -1
+        pairs = zip(saved.fold_scores, baseline.fold_scores, strict=True)
+        wins = sum(sign * (ours - theirs) > 0 for ours, theirs in pairs)
+        folds = f"{wins} of {len(saved.fold_scores)} folds"
+        lead += f" The baseline scores {number(baseline.score)}; the model beats it in {folds}."
+        about = "always the same guess" if baseline_family == "baseline" else baseline.model
+        tiles.append((f"Baseline {metric}", number(baseline.score), about))
+        if 2 * wins <= len(saved.fold_scores) or not sign * (saved.score - baseline.score) > 0:
+            warnings.append("The model is not clearly better than the baseline.")
+    if metric in verdict.test_scores:
+        tiles.append((f"Test {metric}", number(verdict.test_scores[metric]), "on rows held out"))
+    trials = [entry for entry in entries if entry.number > 0]
+    seconds = max((entry.finished_at for entry in entries), default=0.0)
+    tiles.append(("Trials", f"{len(trials):,}", f"in {number(seconds, 3)} s"))
+    if math.isfinite(saved.predict_ms):
+        tiles.append(("Latency", f"{number(saved.predict_ms, 3)} ms", "to predict one row"))
+    if not verdict.stopped:
+        warnings.append(
+            "The sweep did not finish, so the charts may include trials that the saved model "
+            "lacks. `automl resume` finishes it."
+        )
+    blocks: list[Block] = [Tiles(tiles)]
+    if warnings:
+        blocks.append(Notes(warnings, warning=True))
+    blocks.append(guardrail_notes(run.guardrails))
+    if verdict.stopped:
+        blocks.append(Notes([f"The search stopped because {verdict.stopped}.", *verdict.notes]))
+    if scores := verdict.test_scores:
+        shown = [name for name in scores if name in saved.metrics] or list(scores)
+        rows = [
+            ["validation", *(saved.metrics.get(name) for name in shown)],
+            ["test", *(scores[name] for name in shown)],
+        ]
+        caption = "The test rows were scored once, after the model was chosen."
+        blocks.append(Table("Validation and test", caption, ["rows", *shown], rows))
+    return Section("Summary", blocks, lead)
+
+
+def _data(run: Run, job: Job) -> Section:
+    """A quick profile, without the target: the sweep has already run the guardrails on all rows."""
+    settings, model = job.settings, run.model
+    roles = {getattr(settings, option): option.removesuffix("_column") for option in _ROLES}
+    roles |= dict.fromkeys(settings.id_columns, "series")
+    names = [n for i, n in enumerate(job.table.columns) if i < _PROFILED_COLUMNS or n in roles]
+    most = min(max(_PROFILED_CELLS // len(names), _PROFILED_ROWS[0]), _PROFILED_ROWS[1])
+    table = job.table[names].iloc[spread(len(job.table), most)]
+    # A sample can look like another type than its whole column.
+    used = model.encoder.schema.columns if isinstance(model, TabularModel) else []
+    types = {column.name: column.type for column in used if column.name in names}
+    options = ColumnOptions.model_construct(
+        **settings.reading(),
+        types=types,
+        missing=settings.missing,
+        drop=[name for name in settings.drop if name in names],
+    )
+    blocks: list[Block] = [Notes(run.info.description, "What the sweep inferred")]
+    try:
+        facts = profile(table, options)
+    except AutoMLError as error:
+        return Section("Data", [*blocks, Notes([f"A sample could not be profiled: {error}"])])
+    for column in facts["columns"]:
+        role = ("feature" if column["name"] in types else "unused") if used else column["role"]
+        column["role"] = roles.get(column["name"], role)
+    caption = f"From all {count(len(table), 'row')}."
+    if table.shape != job.table.shape:
+        caption = (
+            f"From {len(table):,} of {count(len(job.table), 'row')} and {len(names):,} of "
+            f"{count(job.table.shape[1], 'column')}; `automl profile` describes them all."
+        )
+    return Section("Data", [*blocks, columns_table(facts, caption)])
+
+
+def repeat_command(run: Run) -> str:
+    source = run.info.source
+    is_gone = source in _NOT_PATHS or "://" in source
+    words = ["automl", "sweep", str(run.folder.data_file) if is_gone else source]
+    options = dict(sorted(run.info.settings.items(), key=lambda item: item[0] != "target"))
+    if is_gone:
+        options.pop("query", None)
+    if run.folder.test_file.exists():
+        options["test"] = run.folder.test_file
+    if options.get("space"):
+        options["space"] = "SPACE.toml"
+    for name, value in options.items():
+        words += _flag_words(name, value)
+    return shlex.join(words)
+
+
+def _flag_words(name: str, value: Any) -> list[str]:
+    if value is None or value in ([], {}):
+        return []
+    if isinstance(value, bool) and name != "positive_class":
+        return [flag(name if value else f"no_{name}")]
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    text = text.removesuffix(".0") if isinstance(value, float) else text
+    return [f"{flag(name)}={text}"] if text.startswith("-") else [flag(name), text]
+
+
+def _repeat(run: Run) -> Section:
+    caption = "Runs the same sweep again, into a new folder."
+    if run.info.settings.get("space"):
+        caption += " SPACE.toml stands for your search space, which run.json records."
+    data = " DATA" * isinstance(run.model, TabularModel)
+    predict = f"automl predict {shlex.quote(str(run.path))}{data} --out predictions.csv"
+    return Section(
+        "Commands",
+        [Command(repeat_command(run), caption), Command(predict, "Uses the saved model.")],
+    )

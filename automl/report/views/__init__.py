@@ -1,0 +1,38 @@
+"""What differs between tasks. A task's view is one module here, named in `_VIEWS`."""
+
+import importlib
+from typing import Any, Protocol, cast
+
+import pandas as pd
+
+from automl.leaderboard.ensembles import Choice
+from automl.report.blocks import Section
+from automl.report.sample import Sample
+from automl.run.results import Run
+from automl.run.snapshot import Job
+from automl.settings.predicting import PredictOptions
+
+_VIEWS = {
+    "classification": "automl.report.views.classification",
+    "regression": "automl.report.views.regression",
+    "forecasting": "automl.report.views.forecasting",
+}
+
+
+class View(Protocol):
+    BASELINE: str  # the family that any model should beat
+
+    def sweep_sections(self, run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
+        """How the saved model did in validation. Explanations may take `seconds`."""
+
+    def measure(
+        self, model: Any, table: pd.DataFrame, options: PredictOptions, origin: str
+    ) -> Sample:
+        """The model's predictions for a table whose answers are known."""
+
+    def sections(self, model: Any, sample: Any, location: str) -> list[Section]:
+        """The charts of a sample. `location` is the model's path, for commands to show."""
+
+
+def view_of(task: str) -> View:
+    return cast(View, importlib.import_module(_VIEWS[task]))

@@ -1,0 +1,163 @@
+"""A classifier's errors: the confusion matrix, each class, and the curves."""
+
+import shlex
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from automl.leaderboard import entry
+from automl.leaderboard.ensembles import Choice
+from automl.metrics import classification as metrics
+from automl.metrics.classification import METRICS, ClassTruth
+from automl.model.supervised import Classifier
+from automl.report import charts
+from automl.report.blocks import Block, Chart, Section, Table, Widget
+from automl.report.curves import curves
+from automl.report.explanations import explanations
+from automl.report.sample import Sample, group_codes, validated
+from automl.run.results import Run
+from automl.run.snapshot import Job
+from automl.settings.predicting import PredictOptions
+
+BASELINE = entry.BASELINE
+_SLIDER_STEPS = 1000
+_MATRIX_CLASSES = 100
+_LABELLED_CLASSES = 12  # up to here the matrix has its figures written in
+_CURVE_CLASSES = 8
+_RANKED_CELLS = 1_000_000
+_RARE_ROWS = 200  # of the rarer of two classes, in a resample
+
+
+def sweep_sections(run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
+    model = cast(Classifier, run.model)
+    sample = Sample(job.task.truth, choice.scored, validated(job.task.validation))
+    shown = {index: str(model.classes_[index]) for index in _curve_classes(sample)}
+    metric = job.task.metric
+    score = partial(metric.function, threshold=model.threshold)
+    explained = explanations(run, job, score, shown, "probability", seconds)
+    return [*sections(model, sample, str(run.path)), explained]
+
+
+def measure(model: Classifier, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:
+    truth, outputs = model.labelled(table, options)
+    cut, counts = model.cut(options), np.bincount(truth.values)
+    positive, is_binary = model.target.positive, outputs.shape[1] == 2
+    rarest = counts[counts > 0].min() if is_binary else len(truth)
+    return Sample(
+        truth,
+        outputs,
+        origin,
+        subject=repr(model.target.name) + (f" = {model.classes_[positive]}" if is_binary else ""),
+        metrics={name: partial(m.function, threshold=cut) for name, m in METRICS.items()},
+        units=group_codes(model, table, ~np.isnan(model.target.encode(table, options))),
+        fewest_points=_RARE_ROWS * len(truth) // rarest,
+        threshold=cut,
+    )
+
+
+def sections(model: Classifier, sample: Sample, location: str) -> list[Section]:
+    labels = [str(label) for label in model.classes_]
+    threshold = model.threshold if sample.threshold is None else sample.threshold
+    counts = metrics.confusion(cast(ClassTruth, sample.truth), sample.outputs, threshold)
+    errors: list[Block] = (
+        [_slider(sample, labels, counts, threshold, location)]
+        if len(labels) == 2
+        else [*_matrices(sample, labels, counts)]
+    )
+    errors.append(_by_class(sample, labels, counts, threshold))
+    shown = {index: labels[index] for index in _curve_classes(sample)}
+    if len(labels) == 2:
+        lead = f"How well the probability of {labels[next(iter(shown))]!r} ranks the rows."
+    else:
+        some = "Each class" if len(shown) == len(labels) else f"The {len(shown)} commonest classes"
+        lead = f"{some} against the rest."
+    return [Section("Errors", errors), Section("Curves", [*curves(sample, shown)], lead)]
+
+
+def _curve_classes(sample: Sample) -> list[int]:
+    if sample.outputs.shape[1] == 2:
+        return [cast(ClassTruth, sample.truth).positive]
+    support = np.bincount(sample.truth.values)
+    commonest = np.argsort(-support, kind="stable")[:_CURVE_CLASSES]
+    return sorted(commonest[support[commonest] > 0].tolist())
+
+
+def _slider(
+    sample: Sample, labels: list[str], counts: np.ndarray, threshold: float, location: str
+) -> Widget:
+    truth = cast(ClassTruth, sample.truth)
+    positive = truth.positive
+    cuts = np.arange(_SLIDER_STEPS + 1) / _SLIDER_STEPS
+    step = np.searchsorted(cuts, sample.outputs[:, positive], side="right") - 1
+    cells = np.bincount(2 * step + (truth.values == positive), truth.weights, 2 * len(cuts))
+    called_positive = cells.reshape(-1, 2)[::-1].cumsum(axis=0)[::-1]
+    data = {
+        "negative": labels[1 - positive],
+        "positive": labels[positive],
+        "alarms": called_positive[:, 0].tolist(),
+        "hits": called_positive[:, 1].tolist(),
+        "saved": {
+            "threshold": threshold,
+            "hits": counts[positive, positive],
+            "alarms": counts[1 - positive, positive],
+        },
+        "command": f"automl predict {shlex.quote(location)} DATA --threshold",
+    }
+    caption = f"A row is called {labels[positive]!r} from this probability up."
+    title = "Confusion matrix and threshold"
+    return Widget("threshold", title, f"{caption} {sample.drawn_from()}", data)
+
+
+def _matrices(sample: Sample, labels: list[str], counts: np.ndarray) -> list[Chart]:
+    support = counts.sum(axis=1)
+    kept = np.sort(np.argsort(-support, kind="stable")[:_MATRIX_CLASSES])
+    names, cells = [labels[index] for index in kept], np.ix_(kept, kept)
+    shares = counts / np.where(support > 0, support, np.nan)[:, None]
+    few = len(kept) <= _LABELLED_CLASSES
+    marks = charts.ticks(names, len(kept) // 26 + 1) | {"showgrid": False}
+    layout = charts.axes("predicted", "true", marks, marks | {"autorange": "reversed"})
+    cut = f"The {len(kept)} commonest classes. " if len(kept) < len(labels) else ""
+
+    def matrix(title: str, about: str, values: np.ndarray, style: str) -> Chart:
+        trace = {
+            "type": "heatmap",
+            "z": charts.compact(values[cells], 9 if values is counts else 4),
+            "zmin": 0,
+            "colorscale": [[0, "#f5f8fd"], [1, "#1b4a99"]],
+            "showscale": not few,
+            "colorbar": {"thickness": 10, "outlinewidth": 0, "tickformat": style},
+            "xgap": 2 * few,
+            "ygap": 2 * few,
+            "meta": {"labels": names},  # page.js names each cell's pair from these
+            "texttemplate": f"%{{z:{style}}}" if few else "",
+            "hovertemplate": f"%{{text}}: %{{z:{style}}}<extra></extra>",
+        }
+        caption = f"{about} {cut}{sample.drawn_from()}"
+        return Chart(title, caption, [trace], layout, height=340 if few else 520)
+
+    return [
+        matrix("Confusion matrix", "Correct predictions lie on the diagonal.", counts, ",.7~r"),
+        matrix("Confusion matrix, as shares", "Each true class adds up to 100%.", shares, ".1~%"),
+    ]
+
+
+def _by_class(sample: Sample, labels: list[str], counts: np.ndarray, threshold: float) -> Table:
+    points = sample.some(_RANKED_CELLS // len(labels))
+    truth, outputs = sample.truth.take(points), sample.outputs[points]
+
+    def against_rest(index: int) -> list[float]:
+        two = replace(truth, values=(truth.values == index).astype(int), positive=1)  # type: ignore[call-arg]
+        scores = outputs[:, [index, index]]
+        return [METRICS[name].function(two, scores) for name in ("roc_auc", "average_precision")]
+
+    rates = (metrics.precisions, metrics.recalls, metrics.specificities, metrics.f1_scores)
+    figures = np.column_stack([counts.sum(axis=1), counts.sum(axis=0), *(f(counts) for f in rates)])
+    rows = [[label, *figures[i].tolist(), *against_rest(i)] for i, label in enumerate(labels)]
+    caption = f"At the threshold {threshold:.4g}. " * (len(labels) == 2) + sample.drawn_from()
+    if len(points) < len(sample):
+        caption += f" The last two columns are from {len(points):,} of them."
+    columns = ["class", "rows", "predicted", "precision", "recall", "specificity", "F1"]
+    return Table("Each class", caption, [*columns, "ROC AUC", "average precision"], rows)

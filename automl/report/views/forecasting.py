@@ -1,0 +1,202 @@
+"""A forecaster's errors. A measured sample's outputs are the forecast, its bounds and deciles."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from automl.errors import DataError
+from automl.leaderboard.ensembles import Choice
+from automl.metrics.forecasting import DECILES, METRICS, ForecastTruth, quantile_loss
+from automl.model.forecaster import Forecaster
+from automl.report import charts
+from automl.report.blocks import Block, Chart, Section, Table, Widget
+from automl.report.sample import Sample, coverage
+from automl.run.results import Run
+from automl.run.snapshot import Job
+from automl.series.grid import history_ends
+from automl.series.panel import spans
+from automl.series.tables import future_rows, require_future
+from automl.settings.predicting import PredictOptions
+from automl.tasks.backtests import Scored, against_actuals
+from automl.tasks.forecasting import Forecasting
+
+BASELINE = "seasonal_naive"
+_WORST = 15
+_DRAWN_POINTS = 30_000  # of history, over all series in the page
+_LEAST_HISTORY = 150
+_SERIES_TO_RESAMPLE = 10
+_NOUN = "forecast value"
+
+
+@dataclass(kw_only=True)
+class ForecastSample(Sample):
+    scored: Scored
+    level: float
+    label: str  # for the scored forecasts, in a legend
+    onward: bool = False  # whether to draw the forecast from the end of the history too
+
+    def resampled(self, points: np.ndarray, draws: np.ndarray) -> ForecastTruth:
+        whole = cast(ForecastTruth, self.truth)
+        truth = whole.take(points)
+        # A series that was drawn twice has to count as two.
+        return replace(truth, series=draws) if self.units is whole.series else truth
+
+
+def sweep_sections(run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
+    model, task = cast(Forecaster, run.model), cast(Forecasting, job.task)
+    origin = f"of {task.validation}, each made from the history before it"
+    sample = ForecastSample(
+        task.truth,
+        choice.scored,
+        origin,
+        _NOUN,
+        scored=task.backtests.scored,
+        level=model.level,
+        label="backtests",
+        onward=True,
+    )
+    return sections(model, sample, str(run.path))
+
+
+def measure(model: Forecaster, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:
+    scored = against_actuals(model.layout, model._updated(None, options), table, options)
+    origins, truth, level = scored.origins, scored.truth(), options.level or model.level
+    forecasts = model.vote.predict(origins).reshape(len(origins), -1)
+    bounds = [model.intervals.around(origins, forecasts, 100 - 200 * q) for q in DECILES[:4]]
+    deciles = [*(low for low, _ in bounds), forecasts, *(high for _, high in bounds[::-1])]
+    columns = [forecasts, *model.intervals.around(origins, forecasts, level), *deciles]
+    units = truth.series
+    if len(np.unique(units)) < _SERIES_TO_RESAMPLE:
+        # Errors at neighbouring steps are alike, so they are drawn in runs.
+        units = np.arange(len(truth)) // round(np.sqrt(len(truth)))
+    metrics = {name: metric.function for name, metric in METRICS.items()}
+    metrics["quantile_loss"] = lambda truth, outputs: quantile_loss(truth, outputs[:, 3:])
+    return ForecastSample(
+        truth,
+        np.column_stack([column[scored.mask] for column in columns]),
+        origin,
+        _NOUN,
+        subject=f"{model.layout.target!r}, {model.layout.horizon} steps ahead,",
+        metrics=metrics | {"coverage": coverage},
+        units=units,
+        scored=scored,
+        level=level,
+        label="forecast",
+    )
+
+
+def sections(model: Forecaster, sample: ForecastSample, location: str) -> list[Section]:
+    truth = cast(ForecastTruth, sample.truth)
+    errors = sample.outputs[:, 0] - truth.values
+    scaled = np.abs(errors) / np.where(truth.absolute_scale > 0, truth.absolute_scale, np.nan)
+    mase, mae, bias, level = (
+        _means(truth.series, values) for values in (scaled, np.abs(errors), errors, truth.values)
+    )
+    present = np.unique(truth.series)
+    worst = present[np.lexsort((-mae[present], -np.nan_to_num(mase[present])))]
+    steps, source = sample.scored.steps_ahead, sample.drawn_from()
+    unit = "mean absolute scaled error" if np.isfinite(scaled).any() else "mean absolute error"
+    by_step = _means(steps, scaled if np.isfinite(scaled).any() else np.abs(errors))
+    ahead = {"tickformat": "d", "dtick": 1} if len(by_step) < 15 else {}
+    blocks: list[Block] = [
+        Chart(
+            "Error by step",
+            f"How the error grows with the distance ahead. {source}",
+            [charts.line(np.arange(len(by_step)) + 1, by_step, mode="lines+markers")],
+            charts.axes("steps ahead", unit, ahead, {"rangemode": "tozero"}),
+            wide=len(worst) == 1,
+        )
+    ]
+    if len(worst) > 1:
+        rows = [[_name(model, i), mase[i], mae[i], bias[i], level[i]] for i in worst[:_WORST]]
+        caption = (
+            "A MASE of 1 is the error of repeating the last season in the series' own history; "
+            f"a positive bias is a forecast too high. {source}"
+        )
+        columns = ["series", "MASE", "MAE", "bias", "mean actual"]
+        blocks.append(Table("The worst series", caption, columns, rows, wide=False))
+    return [Section("Forecasts", [_series_picker(model, sample, worst, mase, level), *blocks])]
+
+
+def _means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    known, size = np.isfinite(values), groups.max() + 1
+    counts = np.bincount(groups[known], minlength=size)
+    return np.bincount(groups[known], values[known], size) / np.where(counts, counts, np.nan)
+
+
+def _name(model: Forecaster, series: int) -> str:
+    return " / ".join(model.history.keys[series]) or model.layout.target
+
+
+def _series_picker(
+    model: Forecaster, sample: ForecastSample, worst: np.ndarray, mase: np.ndarray, size: np.ndarray
+) -> Widget:
+    panel, scored = sample.scored.origins.panel, sample.scored
+    length = max(_LEAST_HISTORY, 6 * panel.horizon, _DRAWN_POINTS // 20 // len(worst))
+    room = max(_DRAWN_POINTS // min(length, int(panel.lengths.max())), 2)
+    largest = worst[np.argsort(-np.abs(size[worst]), kind="stable")]
+    wanted = {*worst[: min(_WORST, room // 2)].tolist()}
+    wanted.update(largest[~np.isin(largest, list(wanted))][: room - len(wanted)].tolist())
+    chosen = largest[np.isin(largest, list(wanted))]
+
+    shown = np.minimum(panel.lengths[chosen], length)
+    firsts = panel.first_steps[chosen] + panel.lengths[chosen] - shown
+    steps = np.unique(spans(firsts, shown + panel.horizon))
+    tested = np.isin(scored.origins.series, chosen)
+    origins, mask = scored.origins.take(tested), scored.mask[tested]
+    forecasts = np.full(mask.shape, np.nan)
+    forecasts[mask] = sample.outputs[scored.spread(tested), 0]
+    groups = {"scored": (origins, forecasts)}
+    caption = f"The scored forecasts are among the {len(sample):,} values {sample.origin}."
+    if sample.onward and _knows_future(model):
+        latest = panel.latest().take(chosen)
+        groups["onward"] = latest, model.vote.predict(latest).reshape(len(latest), -1)
+    elif sample.onward:
+        caption += " The forecast itself needs future values of the known columns: `automl future`."
+    if sample.onward:
+        caption += " The bands were sized on these backtests."
+    if len(chosen) < len(worst):
+        caption += f" Listed: the largest and the worst, {len(chosen)} of {len(worst):,} series."
+
+    entries: dict[int, dict[str, Any]] = {}
+    for series, first, count in zip(chosen.tolist(), firsts, shown, strict=True):
+        stop = panel.starts[series] + panel.lengths[series]
+        entries[series] = {
+            "name": _name(model, series) + f" (MASE {mase[series]:.2f})" * bool(mase[series] >= 0),
+            "start": int(np.searchsorted(steps, first)),
+            "actual": charts.compact(panel.values[stop - count : stop]),
+            "scored": [],
+            "onward": [],
+        }
+    for kind, (origins, forecasts) in groups.items():
+        lines = np.stack([forecasts, *model.intervals.around(origins, forecasts, sample.level)], 1)
+        for series, step, line in zip(origins.series.tolist(), origins.steps, lines, strict=True):
+            if step >= steps[entries[series]["start"]]:
+                start = int(np.searchsorted(steps, step))
+                entries[series][kind].append([start, *charts.compact(line)])
+    times = model.layout.frequency.times(steps)
+    data = {
+        "target": charts.short(model.layout.target),
+        "level": sample.level,
+        "label": sample.label,
+        "times": (
+            times.astype("M8[ms]").astype(str) if times.dtype.kind == "M" else times
+        ).tolist(),
+        "series": list(entries.values()),
+    }
+    title = "History, backtests and forecast" if sample.onward else "Forecasts and actual values"
+    return Widget("series", title, caption, data)
+
+
+def _knows_future(model: Forecaster) -> bool:
+    layout, history = model.layout, model.history
+    if not layout.columns("known"):
+        return True
+    ends = history_ends(history, layout)
+    try:
+        require_future(layout, history, ends, *future_rows(layout, history, ends)[:2])
+    except DataError:
+        return False
+    return True
