@@ -42,6 +42,9 @@ def print_summary(run: Run) -> None:
     table, verdict, best = run.leaderboard, run.verdict, set(run.by_family["model"])
     shown = table["model"].isin(best) | table["selected"] | (table["family"] == "ensemble")
     print_rows(run, table[shown])
+    for title, found in run.model.tables().items():
+        print(f"\n{printable(title)}")
+        print_table(found)
     saved = table[table["selected"]].iloc[0]
     trials = sum(entry.number > 0 for entry in run.entries)
     print(f"\nStopped after {trials} trial{'s' * (trials != 1)}: {verdict.stopped}.")
@@ -51,6 +54,8 @@ def print_summary(run: Run) -> None:
     if scores := verdict.test_scores:
         shown_scores = {name: score for name, score in scores.items() if name in table.columns}
         print(f"On the test rows: {_pairs({**shown_scores})}")
+    if (threshold := getattr(run.model, "threshold", 0.5)) != 0.5:
+        print(f"A row is positive from a probability of {threshold:.4g}; --threshold changes it.")
     for note in verdict.notes:
         print(printable(note))
     print(f"Every trial: automl leaderboard {shlex.quote(str(run.path))}")

@@ -67,6 +67,8 @@ class Family:
     seconds: Callable[[Shape, Params], float]
     objection: Callable[[Shape], str | None] = _no_objection
     hurry: Callable[[Shape, Params, float], Params] | None = None
+    # A fit on all rows over a fit for validation, in time.
+    refit_cost: float = 1.25
     # Stages without a better validation loss after which training stops.
     patience: int = 4
     # Whether a fit that is stopped long before its end is still worth having.

@@ -34,6 +34,14 @@ def standard_target(fold: Fold, objective: str) -> tuple[np.ndarray, float, floa
     return (fold.y - offset) / scale, offset, scale
 
 
+def outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np.ndarray:
+    """A booster's probabilities or standardised values, as predictions."""
+    scores = scores.astype(np.float64, copy=False)
+    if classes == 2:
+        return np.column_stack([1 - scores, scores])
+    return scores.reshape(-1, classes) if classes else offset + scale * scores.reshape(-1, 1)
+
+
 def seconds(shape: Shape, params: Params) -> float:
     rows = min(shape.rows, params.get("max_rows") or shape.rows)
     columns = min(shape.columns, params.get("top_columns") or shape.columns)

@@ -11,7 +11,6 @@ from automl.data.features import Features
 from automl.families import boosting
 from automl.families.base import Family, Params, Predictor, Stage
 from automl.families.fold import Fold
-from automl.families.links import both_classes
 from automl.parts import Part
 
 if TYPE_CHECKING:
@@ -84,13 +83,9 @@ class LightGBM(Predictor):
     scale: float
 
     def predict(self, inputs: Features) -> np.ndarray:
-        return _outputs(self.booster.raw(inputs.values), self.classes, self.offset, self.scale)
-
-
-def _outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np.ndarray:
-    if classes == 2:
-        return both_classes(scores)
-    return scores.reshape(-1, classes) if classes else offset + scale * scores.reshape(-1, 1)
+        return boosting.outputs(
+            self.booster.raw(inputs.values), self.classes, self.offset, self.scale
+        )
 
 
 def task_params(fold: Fold, objective: str = "squared") -> dict[str, Any]:
@@ -134,7 +129,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         return LightGBM(booster(), fold.classes, offset, scale)
 
     for _, scores, booster in boost(native, dataset, fold.valid.values):
-        yield Stage(_outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
+        yield Stage(boosting.outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
 
 
 FAMILY = Family(fit, boosting.seconds, hurry=boosting.hurry, stoppable=True, monotone=True)

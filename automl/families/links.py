@@ -8,11 +8,6 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     return shifted / shifted.sum(axis=1, keepdims=True)
 
 
-def both_classes(positive: np.ndarray) -> np.ndarray:
-    """Two columns from the probability of the second class."""
-    return np.column_stack([1 - positive, positive])
-
-
 def best_scale(scores: np.ndarray, classes: np.ndarray) -> float:
     """The factor that makes the softmax of held-out scores fit their true classes best."""
     truth = np.arange(len(scores)), classes

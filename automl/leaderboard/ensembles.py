@@ -13,6 +13,8 @@ from automl.model.vote import Rule, combine
 from automl.tasks.base import Task
 
 GREEDY = "greedy_ensemble"
+AVERAGED_TRIALS = 10
+LEAST_SHRINKAGE = 0.1
 _PICKED_NOTE = "scored as the best model of the other folds, since a winner's own score flatters it"
 
 Weights = dict[str, float]
@@ -118,6 +120,10 @@ class Ensembler:
 
         def weigh(fold: int | None) -> Weights:
             weights = greedy.weights() if fold is None else greedy.weights(self.task.folds[fold])
+            if self._shrinks:
+                best = {trial.model for trial in self._leading(trials, fold)}
+                even = np.array([trial.model in best for trial in trials]) / len(best)
+                weights += self.task.shrinkage * (even - weights)
             return {trial.model: float(w) for trial, w in zip(trials, weights, strict=True) if w}
 
         return weigh
@@ -135,9 +141,21 @@ class Ensembler:
                 entry = Entry(name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}")
                 ensembles.append(replace(single, entry=entry))
         loss, greedy = self.task.metric.loss, ensembles[0]
-        if greedy.entry.status == "ok" and loss(greedy.entry.score) <= loss(single.entry.score):
+        # Validation too small to fit weights on cannot tell a single model from a lucky one either.
+        is_better = self._shrinks or loss(greedy.entry.score) <= loss(single.entry.score)
+        if greedy.entry.status == "ok" and is_better:
             selected = greedy
         return ensembles, selected
+
+    @property
+    def _shrinks(self) -> bool:
+        return self.task.shrinkage >= LEAST_SHRINKAGE and self.allowance == np.inf
+
+    def _leading(self, trials: Sequence[Entry], without: int | None) -> list[Entry]:
+        """The best few, without those that are far behind the leader."""
+        best = self._ranked(trials, without)[: min(AVERAGED_TRIALS, len(trials) // 3 + 1)]
+        gaps = [abs(trial.score - best[0].score) for trial in best]
+        return [t for t, gap in zip(best, gaps, strict=True) if not gap > abs(best[0].score)]
 
     def _quick_enough(self) -> list[Entry]:
         trials = list(self.trials.values())

@@ -26,6 +26,7 @@ class Entry:
     number: int = 0
     planned: dict[str, Any] = field(default_factory=dict)  # `params` before any hurrying
     stages: int = 0
+    refit_seconds: float = 0.0  # an estimate
     cut_short: bool = False
     loss: float = np.inf  # the surrogate's, over all folds
     first_loss: float = np.inf  # the same over the first fit, to prune others by

@@ -57,6 +57,10 @@ class Model(Part, ABC):
         """Ways in which the rows look unlike the training data."""
         return []
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What the model found, for a person to read, by title."""
+        return {}
+
     def save(self, path: Path | str) -> None:
         from automl.model.file import save_model
 

@@ -12,6 +12,7 @@ from automl.tasks.base import Task
 _MODELS = {
     "classification": "automl.model.supervised:Classifier",
     "regression": "automl.model.supervised:Regressor",
+    "clustering": "automl.model.clusterer:Clusterer",
     "forecasting": "automl.model.forecaster:Forecaster",
 }
 

@@ -36,7 +36,7 @@ class SupervisedModel(TabularModel):
         if not known.any():
             raise DataError(f"No row has a value for {self.target.name!r}, so none can be scored.")
         weights = None
-        if (name := self.card.settings.get("weight_column")) in table.columns:
+        if (name := self.card.settings.get("weight_column", "")) in table.columns:
             schema = Schema.infer(table[[name]], options, {name: "number"})
             weights = schema.parse(table, options)[name].to_numpy()
             if not ((weights[known] >= 0).all() and weights[known].sum() > 0):
@@ -83,7 +83,7 @@ class Classifier(SupervisedModel):
     def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
         truth, outputs = super().labelled(table, options)
         codes = truth.values.astype(int)
-        return classification.ClassTruth(codes, truth.weights, self.target.positive), outputs
+        return classification.ClassTruth(codes, truth.weights, self.target.positive or 0), outputs
 
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
         table, given = read_rows(rows, options)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.encoder import Encoder
+from automl.data.features import Features
 from automl.data.read import read_table
 from automl.errors import DataError
 from automl.model.base import Model
@@ -30,13 +31,13 @@ class TabularModel(Model):
         """One row for each of the table's: class probabilities, or a single value."""
         features = self.encoder.encode(table, options)
         if len(features) <= _BLOCK_ROWS:
-            return self.finish(self.vote.predict(features))
-        blocks = [
-            slice(start, start + _BLOCK_ROWS) for start in range(0, len(features), _BLOCK_ROWS)
-        ]
-        return self.finish(
-            np.concatenate([self.vote.predict(features.take(rows)) for rows in blocks])
-        )
+            return self.vote_on(features)
+        starts = range(0, len(features), _BLOCK_ROWS)
+        blocks = (features.take(slice(start, start + _BLOCK_ROWS)) for start in starts)
+        return np.concatenate([self.vote_on(block) for block in blocks])
+
+    def vote_on(self, features: Features) -> np.ndarray:
+        return self.finish(self.vote.predict(features))
 
     def finish(self, voted: np.ndarray) -> np.ndarray:
         return voted

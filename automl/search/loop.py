@@ -8,7 +8,7 @@ from typing import Literal
 from automl.leaderboard.entry import Entry
 from automl.search.clock import Clock
 from automl.search.dispatch import Dispatch
-from automl.search.planner import REFIT_GROWTH, Planner
+from automl.search.planner import Planner
 from automl.search.pool import Pool
 from automl.search.progress import Progress
 from automl.search.trial import Outcome
@@ -113,9 +113,8 @@ class SearchLoop:
             row_ms = sum(member.predict_ms for member in members if member.predict_ms > 0) / 20
             seconds += len(task.held_out) * (row_ms + 0.005) / 1000
         if task.refits and members:
-            lines = self.planner.lines
-            refits = [m.fit_seconds * REFIT_GROWTH / lines[m.family].fits for m in members]
-            seconds += max(*refits, sum(refits) / self.planner.workers)
+            refits = [member.refit_seconds for member in members]
+            seconds += max(*refits, sum(refits) / self.planner.local_workers)
         return seconds
 
     def _reason_to_stop(self) -> Reason | None:

@@ -20,8 +20,6 @@ INTRODUCTION_SHARE = 0.03
 # The claim on time of a family that is not in the ensemble; members claim their weight on top.
 CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.12, 0.05, 0.01
 NEAR_LOSS_RATIO = 1.1
-# A refit sees more rows than a fold does.
-REFIT_GROWTH = 1.3
 
 Candidate = tuple[Line, dict[str, Any]]
 
@@ -35,6 +33,7 @@ class Planner:
         self, space: Space, task: Task, settings: Settings, clock: Clock, workers: int, threads: int
     ) -> None:
         self.task, self.clock, self.workers, self.threads = task, clock, workers, threads
+        self.local_workers = workers  # those that refit; `workers` follows a cluster's size
         self.trials_left = settings.max_trials or math.inf
         self.objections: dict[str, str] = {}
         self.lines: dict[str, Line] = {}
@@ -54,6 +53,7 @@ class Planner:
 
     def _lay_out(self, space: Space, counted: bool) -> deque[Candidate]:
         opening: list[Candidate] = []
+        repeats: list[Candidate] = []
         introduced: set[str] = set()
         cheap = (self.clock.budget or math.inf) * self.workers * INTRODUCTION_SHARE
         for index, (name, written) in enumerate(space.starts):
@@ -61,15 +61,16 @@ class Planner:
                 continue
             params, first = line.normalised(written), name not in introduced
             introduced.add(name)
-            # When trials are counted, a family's first one matters more than another's second.
-            opens = index < space.opening and (line.space.grid or first or not counted)
             if line.space.always and first:
                 self.references.append((line, params))
-            elif opens or (first and line.seconds(params) <= cheap):
+            elif index < space.opening:
+                # When trials are counted, one family's first matters more than another's second.
+                (repeats if counted and not first else opening).append((line, params))
+            elif first and line.seconds(params) <= cheap:
                 opening.append((line, params))
             else:
                 line.starts.append(params)
-        return deque(opening)
+        return deque(opening + repeats)
 
     def restore(self, entries: Sequence[Entry]) -> None:
         """Take in the trials of earlier sittings, so that none is repeated."""
@@ -144,7 +145,7 @@ class Planner:
         if self.clock.budget is not None:
             seconds = self.clock.search_left()
             if self.task.refits:
-                seconds /= 1 + REFIT_GROWTH / line.fits
+                seconds /= 1 + family.refit_cost / line.fits / self.local_workers
             if not line.space.grid:
                 seconds = min(seconds, self.clock.budget * TRIAL_SHARE)
             if self.count == 0 and family.stoppable and not line.space.given:

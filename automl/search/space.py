@@ -47,19 +47,31 @@ class Space:
     opening: int
 
 
+def _read_built_in(file: str) -> dict[str, Any]:
+    """A file's content on top of that of the files it extends."""
+    own = read_toml(bundled("search_spaces") / file)
+    merged: dict[str, Any] = {}
+    for written in (*map(_read_built_in, own.get("extends", ())), own):
+        merged = _merged(merged, written)
+    return merged
+
+
+def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = below | above
+    for key in below.keys() & above.keys():
+        if isinstance(above[key], dict):
+            merged[key] = _merged(below[key], above[key])
+        elif isinstance(above[key], list):
+            merged[key] = below[key] + above[key]
+    return merged
+
+
 def built_in_space(task: type[Task]) -> Space:
-    written = read_toml(bundled("search_spaces") / f"{task.name}.toml")
-    shared = (
-        read_toml(bundled("search_spaces") / written["extends"]) if "extends" in written else {}
-    )
-    recipes = shared.get("recipes", {}) | written.get("recipes", {})
-    families = {}
-    for name in shared.get("families", {}) | written["families"]:
-        table = shared.get("families", {}).get(name, {}) | written["families"].get(name, {})
-        ranges = {key: recipes[key] for key in table.get("recipes", ()) if key in recipes}
-        ranges = {key: value for key, value in table.items() if key not in _FLAGS} | {
-            key: value for key, value in ranges.items() if key not in table
-        }
+    written = _read_built_in(f"{task.name}.toml")
+    recipes, families = written.get("recipes", {}), {}
+    for name, table in written["families"].items():
+        ranges = {key: value for key, value in table.items() if key not in _FLAGS}
+        ranges |= {key: recipes[key] for key in table.get("recipes", ()) if key in recipes}
         families[name] = FamilySpace(
             name,
             importlib.import_module(f"{task.family_package}.{name}").FAMILY,

@@ -149,6 +149,10 @@ class Training:
     def best_stage(self) -> int:
         return cross_fitted_best(np.array(self.losses).T)[0]
 
+    @property
+    def seconds_to_best_stage(self) -> float:
+        return sum(self.fits[-1].seconds[: self.best_stage + 1])
+
     def predictions(self) -> np.ndarray:
         """Each fold at the stage that the others prefer, so that stopping flatters no score."""
         chosen = iter(cross_fitted_best(np.array(self.losses).T)[1].tolist())

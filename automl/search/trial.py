@@ -102,6 +102,7 @@ def _train(
     if not np.isfinite(predictions).all():
         raise ArithmeticError("the model diverged: some predictions are not finite")
     entry.stages, entry.cut_short = training.best_stage + 1, training.cut_short
+    entry.refit_seconds = training.seconds_to_best_stage * trial.family.refit_cost
     entry.loss = training.surrogate.total(predictions)
     entry.record_scores(task.scores(predictions), task.metric.name)
     predictors = training.predictors()

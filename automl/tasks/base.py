@@ -34,6 +34,9 @@ class Task(ABC):
     refits: bool  # whether the saved model's members are fitted again on all rows
     shape: Shape
     findings: list[Finding]
+    # The share of the greedy ensemble that is a plain average of the best trials, for a task
+    # whose validation is too small to fit weights on.
+    shrinkage: float = 0.0
     held_out: pd.DataFrame | None = None  # rows to score once, after the model is chosen
 
     @classmethod

@@ -29,7 +29,7 @@ def class_columns(
 ) -> dict[str, np.ndarray]:
     """The columns that stand for a classifier's predictions in any table."""
     assert target.classes is not None
-    columns = {"prediction": target.labels(decide(probabilities, target.positive, threshold))}
+    columns = {"prediction": target.labels(decide(probabilities, target.positive or 0, threshold))}
     names = (f"probability_{label}" for label in target.classes)
     return columns | dict(zip(names, probabilities.T, strict=True))
 
@@ -50,7 +50,7 @@ class Classification(Tabular):
         task.metric = choose_metric(settings, METRICS, "roc_auc" if binary else "log_loss", labels)
         task.metrics = {name: METRICS[name] for name in _SHOWN + _SHOWN_FOR_TWO * binary}
         task.truth = ClassTruth(
-            task.scored(dataset.y), task.scored(dataset.weights), task.target.positive
+            task.scored(dataset.y), task.scored(dataset.weights), task.target.positive or 0
         )
         task.fixed_threshold = settings.threshold
         if settings.threshold is None and not task._tunes_threshold():
@@ -105,6 +105,7 @@ class Classification(Tabular):
         return adjusted
 
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
+        predictions = predictions / predictions.sum(axis=1, keepdims=True)  # stored as float32
         parts = [
             class_columns(self.target, predictions[fold], threshold)
             for fold, threshold in zip(self.folds, self.thresholds(predictions)[1], strict=True)

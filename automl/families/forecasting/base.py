@@ -42,6 +42,8 @@ class PanelShape(Shape):
 class LocalFamily(Family):
     """Fits each series afresh at every forecast, so one trained model serves all backtests."""
 
+    refit_cost: float = 0.0
+
 
 class Forecast(Predictor):
     """Maps origins to their forecasts, in one column: each origin's steps, then the next's."""

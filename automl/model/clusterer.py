@@ -1,0 +1,90 @@
+"""The saved clustering: assigns rows, and says what each cluster is like."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.features import Features
+from automl.data.target import Target
+from automl.families.design import Design, squared_distances
+from automl.metrics import clustering
+from automl.model.base import Card
+from automl.model.tabular import TabularModel, read_rows
+from automl.model.traits import describe_traits
+from automl.model.vote import Vote
+from automl.settings.predicting import PredictOptions
+
+if TYPE_CHECKING:
+    from automl.tasks.clustering import Clustering
+
+_EVALUATED_ROWS = 4000
+
+
+@dataclass
+class Clusterer(TabularModel):
+    design: Design
+    target: Target | None
+    summary: dict[str, list[Any]]  # the columns of a table with a row for each cluster
+    class_counts: np.ndarray | None  # by cluster and known class
+
+    @classmethod
+    def build(cls, card: Card, vote: Vote, task: "Clustering", predictions: np.ndarray) -> Self:
+        dataset = task.dataset
+        points = task.design.apply(dataset.features.values, np.float32)
+        labels = vote.predict(points)[:, 0].astype(int)
+        summary = _geometry(points, labels)
+        summary["traits"] = describe_traits(dataset.encoder, dataset.features, labels)
+        compared = task.known_classes is not None
+        counts = clustering.cross_table(labels, dataset.y) if compared else None
+        target = dataset.target if compared else None
+        return cls(card, vote, dataset.encoder, task.design, target, summary, counts)
+
+    def vote_on(self, features: Features) -> np.ndarray:
+        return self.vote.predict(self.design.apply(features.values, np.float32))
+
+    def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
+        return {"prediction": outputs[:, 0].astype(int)}
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"Clusters, with distances in scaled units": pd.DataFrame(self.summary)}
+        if self.target is not None and self.class_counts is not None:
+            names = self.target.labels(np.arange(self.class_counts.shape[1]))
+            counts = pd.DataFrame(self.class_counts, columns=[f"is {name}" for name in names])
+            tables[f"Clusters against {self.target.name}"] = counts.reset_index(names="cluster")
+        return tables
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        table, given = read_rows(rows, options)
+        points = self.design.apply(self.encoder.values(table, given), np.float32)
+        labels = self.vote.predict(points)[:, 0].astype(int)
+        sample = np.random.default_rng(0).permutation(len(points))[:_EVALUATED_ROWS]
+        distances = clustering.distance_matrix(points[sample])
+        scores = {
+            "silhouette": clustering.silhouette(distances, labels[sample]),
+            "sum_of_squares": clustering.sum_of_squares(points, labels),
+        }
+        if self.target is not None and self.target.name in table.columns:
+            classes = self.target.encode(table, given)
+            if (known := ~np.isnan(classes)).any():
+                agreement = clustering.adjusted_rand(classes[known].astype(int), labels[known])
+                scores["adjusted_rand"] = agreement
+        return scores
+
+
+def _geometry(points: np.ndarray, labels: np.ndarray) -> dict[str, list[Any]]:
+    present = np.unique(labels)
+    centres = clustering.centres_of(points, labels)[present]
+    own, others = [], []
+    for position, label in enumerate(present):
+        distances = np.sqrt(squared_distances(points[labels == label].astype(float), centres))
+        own.append(distances[:, position])
+        others.append((distances.sum() - own[-1].sum()) / max(distances.size - len(distances), 1))
+    return {
+        "cluster": present.tolist(),
+        "points": [len(distances) for distances in own],
+        "mean_distance": [float(distances.mean()) for distances in own],
+        "max_distance": [float(distances.max()) for distances in own],
+        "mean_distance_to_others": [float(distance) for distance in others],
+    }

@@ -1,0 +1,49 @@
+"""Says in words what sets each cluster apart from the whole table."""
+
+import numpy as np
+
+from automl.data.codings import CategoryCoding, NumberCoding
+from automl.data.encoder import Encoder
+from automl.data.features import Features
+
+MOST_TRAITS = 3
+LEAST_GAP = 0.25  # in standard deviations
+_SAMPLE_ROWS = 50_000
+
+Trait = tuple[float, str]
+
+
+def describe_traits(encoder: Encoder, features: Features, labels: np.ndarray) -> list[str]:
+    """One phrase for each label that occurs, in order."""
+    sample = slice(None, None, len(labels) // _SAMPLE_ROWS + 1)
+    phrases = []
+    for label in np.unique(labels):
+        inside, traits = labels[sample] == label, []
+        for name, coding in zip(encoder.schema.names, encoder.codings, strict=True):
+            if not isinstance(coding, CategoryCoding | NumberCoding):
+                continue
+            values = features.values[sample, encoder.sources.index(name)].astype(float)
+            known = ~np.isnan(values)
+            if not (known & inside).any():
+                continue
+            if isinstance(coding, CategoryCoding):
+                traits.append(_level(name, coding.levels, values[known].astype(int), inside[known]))
+            else:
+                traits.append(_amount(name, values[known], inside[known]))
+        strongest = sorted(traits, reverse=True)[:MOST_TRAITS]
+        phrases.append("; ".join(words for gap, words in strongest if gap >= LEAST_GAP))
+    return phrases
+
+
+def _amount(name: str, values: np.ndarray, inside: np.ndarray) -> Trait:
+    own, overall = values[inside].mean(), values.mean()
+    words = f"{'high' if own > overall else 'low'} {name} ({own:,.5g} against {overall:,.5g})"
+    return abs(own - overall) / (values.std() or 1), words
+
+
+def _level(name: str, levels: list[str], codes: np.ndarray, inside: np.ndarray) -> Trait:
+    overall = np.bincount(codes) / len(codes)
+    own = np.bincount(codes[inside], minlength=len(overall)) / inside.sum()
+    gaps = (own - overall) / np.sqrt(overall * (1 - overall) + 0.01)
+    code = gaps.argmax()
+    return gaps[code], f"{name} is {levels[code]} ({own[code]:.0%} against {overall[code]:.0%})"

@@ -1,0 +1,152 @@
+"""Finding groups of similar rows. Resamples take the place of folds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.data.dataset import Dataset, prepare
+from automl.errors import DataError, SettingsError
+from automl.families.base import Family, Params, Shape, Stage
+from automl.families.clustering.base import Sample
+from automl.families.design import Design
+from automl.metrics import clustering
+from automl.metrics.base import Truth
+from automl.metrics.surrogate import SurrogateLoss
+from automl.settings.base import flag
+from automl.settings.sweep import Settings
+from automl.tasks.base import Task
+
+RESAMPLES, RESAMPLE_SHARE = 4, 0.8
+# Silhouettes cost the square of the rows, and no family gains from more than the second figure.
+MAX_SCORED_ROWS, MAX_FITTED_ROWS = 2000, 50_000
+_NOT_FOR_CLUSTERS = ("threshold", "monotone", "weight_column", "fold_column", "group_column")
+
+
+@dataclass(frozen=True)
+class _SilhouetteLoss(SurrogateLoss):
+    task: "Clustering"
+
+    def total(self, predictions: np.ndarray, points: slice = slice(None)) -> float:
+        return sum(1 - self.task.silhouette(labels) for labels in self.task.labellings(predictions))
+
+
+class Clustering(Task):
+    """Every fit learns from a random share of the rows, and labels the same scored rows."""
+
+    name: ClassVar[str] = "clustering"
+    family_package: ClassVar[str] = "automl.families.clustering"
+    blends: ClassVar[bool] = False
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        self.dataset, self.seed, self.fixed_count = dataset, settings.seed, settings.clusters
+        self.findings, self.held_out = dataset.findings, dataset.held_out
+        self.design = Design.fit(dataset.features)
+        if not self.design.width:
+            raise DataError("Clustering needs numbers, categories or dates; free text is not used.")
+        order = np.random.default_rng(settings.seed).permutation(len(dataset.features))
+        self.sampled = order[:MAX_FITTED_ROWS]
+        self.points = self.design.apply(dataset.features.values[self.sampled], np.float32)
+        self.scored = self.points[:MAX_SCORED_ROWS]
+        self.shape = Shape(int(len(self.points) * RESAMPLE_SHARE), self.design.width)
+        self.most_clusters = max(2, self.shape.rows // 4)
+        if (settings.clusters or 0) > self.most_clusters:
+            raise SettingsError(
+                f"--clusters {settings.clusters} is too many for {len(order):,} rows; "
+                f"the most is {self.most_clusters}."
+            )
+        count, rows = settings.folds or RESAMPLES, len(self.scored)
+        self.folds = [slice(index * rows, (index + 1) * rows) for index in range(count)]
+        self.truth = Truth(np.tile(self.scored, (count, 1)))
+        self.metric, self.metrics, self.refits = clustering.SILHOUETTE, {}, True
+        self.validation = f"{count} resamples of {RESAMPLE_SHARE:.0%} of the rows"
+
+    @classmethod
+    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
+        for option in _NOT_FOR_CLUSTERS:
+            if getattr(settings, option) not in (None, {}):
+                raise SettingsError(f"{flag(option)} does not apply to clustering.")
+        if settings.metric not in (None, clustering.SILHOUETTE.name):
+            raise SettingsError(f"Clusterings are ranked by silhouette; got {settings.metric!r}.")
+        return cls(prepare(table, settings), settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "distances"}
+
+    def describe(self) -> list[str]:
+        count = f"{self.fixed_count} clusters" if self.fixed_count else "their number is searched"
+        lines = [f"Task: clustering ({count})", *self.dataset.describe()]
+        if self.dataset.features.text is not None:
+            lines.append("Free text is not used for clustering.")
+        return lines
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        return clustering.distance_matrix(self.scored)
+
+    @property
+    def known_classes(self) -> np.ndarray | None:
+        """The target's class of each point. It is compared with, and never fitted to."""
+        target = self.dataset.target
+        return None if target is None or target.classes is None else self.dataset.y[self.sampled]
+
+    def labellings(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.astype(int).reshape(-1, len(self.scored))
+
+    def silhouette(self, labels: np.ndarray) -> float:
+        # A fit that spent some of the wanted clusters on outliers has not found them.
+        if self.fixed_count and labels.max() + 1 < self.fixed_count:
+            return 0.0
+        return clustering.silhouette(self.distances, labels)
+
+    def surrogate(self) -> SurrogateLoss:
+        return _SilhouetteLoss("squared", self.truth.values, None, self)
+
+    def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
+        fits = self.labellings(predictions)
+        scores = {
+            "silhouette": [self.silhouette(labels) for labels in fits],
+            "clusters": [labels.max() + 1.0 for labels in fits],
+            "stability": [clustering.adjusted_rand(*pair) for pair in combinations(fits, 2)],
+            "sum_of_squares": [clustering.sum_of_squares(self.scored, labels) for labels in fits],
+        }
+        if (classes := self.known_classes) is not None:
+            known = classes[: len(self.scored)]
+            scores["adjusted_rand"] = [clustering.adjusted_rand(known, labels) for labels in fits]
+        return scores
+
+    def normalise(self, params: Params) -> Params:
+        params = {
+            **params,
+            "clusters": self.fixed_count or min(params["clusters"], self.most_clusters),
+        }
+        if params.get("linkage") == "ward":
+            params["distance"] = "euclidean"
+        return params
+
+    def one_input(self) -> np.ndarray:
+        return self.points[:1]
+
+    def train(
+        self, family: Family, params: Params, fit: int | None, threads: int
+    ) -> Iterator[Stage]:
+        if fit is None:
+            return family.fit(Sample(self.points, self.scored[:0], self.seed), params)
+        random = np.random.default_rng([self.seed, fit])
+        rows = random.permutation(len(self.points))[: self.shape.rows]
+        return family.fit(
+            Sample(self.points[rows], self.scored, int(random.integers(2**31))), params
+        )
+
+    def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
+        fits = self.labellings(predictions)
+        table = {
+            "row": np.tile(self.dataset.rows[self.sampled[: len(self.scored)]], len(fits)),
+            "fold": np.repeat(np.arange(len(fits)) + 1, len(self.scored)),
+            "prediction": fits.ravel(),
+        }
+        return pd.DataFrame(table).sort_values(["fold", "row"], ignore_index=True)

@@ -1,0 +1,127 @@
+"""Evaluates many configurations once, and keeps their validation predictions and costs."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from automl.search.ranges import Choices
+from automl.search.space import built_in_space
+from automl.search.trial import Trial, run_trial
+from automl.settings.sweep import Settings
+from automl.tasks.classification import Classification
+from automl.tasks.planning import plan_task
+
+DRAWS = {
+    "lightgbm": 26,
+    "neural_network": 20,
+    "kernel_ridge": 12,
+    "linear": 4,
+    "extra_trees": 3,
+    "random_forest": 1,
+    "svm": 1,
+    "nearest_neighbours": 1,
+}
+MAX_ROWS = 12_000
+TRIAL_SECONDS = 5
+KEEP_DEFAULT = 0.35
+# Not drawn: they suit one task only, or only long budgets, where Optuna has time to find them.
+FIXED = {"balance_classes": False}
+LOWEST = {("lightgbm", "learning_rate"): 0.035}
+
+
+def candidates():
+    """(family, parameters) pairs: each family's defaults, then seeded random draws."""
+    families = built_in_space(Classification).families
+    for name, count in DRAWS.items():
+        random = np.random.default_rng(list(name.encode()))
+        yield name, {}
+        for _ in range(count - 1):
+            drawn = {
+                key: _draw(parameter, LOWEST.get((name, key)), random)
+                for key, parameter in families[name].parameters.items()
+                if key not in FIXED and random.random() > KEEP_DEFAULT
+            }
+            defaults = families[name].complete({})
+            yield name, {key: value for key, value in drawn.items() if value != defaults[key]}
+
+
+def _draw(parameter, lowest, random):
+    if isinstance(parameter, Choices):
+        return parameter.choices[random.integers(len(parameter.choices))]
+    low, high = lowest or parameter.low, parameter.high
+    if parameter.log:
+        value = math.exp(random.uniform(math.log(low), math.log(high)))
+    else:
+        value = random.uniform(low, high)
+    return round(value) if parameter.whole else float(f"{value:.2g}")
+
+
+def result_file(cache: Path, table: str, candidate) -> Path:
+    digest = hashlib.sha256(json.dumps(candidate, sort_keys=True).encode()).hexdigest()[:12]
+    return cache / table / f"{candidate[0]}-{digest}.npz"
+
+
+def _task(suite: Path, entry):
+    """The table's task, cut to its first folds, and the factor from their cost to a whole trial's."""
+    table = pd.read_parquet(suite / entry["train"])
+    sample = table.sample(min(len(table), MAX_ROWS), random_state=0)
+    kind = "regression" if entry["kind"] == "regression" else "classification"
+    task = plan_task(sample, Settings.of({"target": entry["target"], "task": kind}))
+    folds = len(task.folds)
+    used = 2 if len(sample) > 2500 else folds
+    splits = task.splits
+    task.splits = dataclasses.replace(splits, fits=splits.fits[:used], folds=splits.folds[:used])
+    task.folds = task.folds[:used]
+    task.truth = task.truth.take(slice(task.folds[-1].stop))
+    return task, folds / used
+
+
+def collect(suite: Path, tables, cache: Path, seconds: float) -> bool:
+    """Fill the cache for about `seconds`; returns whether it is complete."""
+    warnings.simplefilter("ignore")
+    deadline = time.monotonic() + seconds
+    for entry in tables:
+        missing = [c for c in candidates() if not result_file(cache, entry["name"], c).exists()]
+        if not missing:
+            continue
+        task, to_all_folds = _task(suite, entry)
+        families, loss = built_in_space(type(task)).families, task.surrogate()
+        constant = run_trial(
+            task, Trial(0, "", families["baseline"].family, {}, {}), threading.Event()
+        )
+        for name, written in missing:
+            if time.monotonic() > deadline:
+                return False
+            params = dict(task.normalise(families[name].complete(written)))
+            trial = Trial(1, name, families[name].family, params, params, TRIAL_SECONDS)
+            started = time.process_time()
+            outcome = run_trial(
+                task, dataclasses.replace(trial, must_finish=True), threading.Event()
+            )
+            cost = (time.process_time() - started) * to_all_folds
+            print(
+                entry["name"], name, f"{outcome.entry.score:.5g} {cost:.1f} s", outcome.entry.note
+            )
+            predictions = (outcome if outcome.entry.status == "ok" else constant).predictions
+            file = result_file(cache, entry["name"], (name, written))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(
+                file,
+                reduced=loss.reduce(predictions).astype(np.float32),
+                constant=loss.reduce(constant.predictions).astype(np.float32),
+                kind=loss.kind,
+                seconds=cost,
+                score=outcome.entry.score,
+                estimate=families[name].family.seconds(task.shape, params)
+                * len(task.folds)
+                * to_all_folds,
+            )
+    return True

@@ -1,0 +1,70 @@
+"""Our own numerics against independent answers."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import roc_auc_score
+
+from automl.data.features import Features
+from automl.families import kernel_ridge, network, trees
+from automl.families.fold import Fold
+from automl.families.recipes import groups
+
+
+def test_flat_trees_equal_scikit_learns_on_missing_values():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(500, 4)).astype(np.float32)
+    y = (x[:, 0] > 0).astype(int) + (x[:, 1] > 0.5)
+    x[random.random(x.shape) < 0.1] = np.nan
+    forest = ExtraTreesClassifier(5, min_samples_leaf=2, random_state=0).fit(x[:300], y[:300])
+    flat = trees.flatten([tree.tree_ for tree in forest.estimators_], np.arange(3), 3)
+    np.testing.assert_allclose(flat.predict(Features(x, np.zeros(4))), forest.predict_proba(x))
+
+
+def test_the_networks_gradients_equal_finite_differences():
+    random = np.random.default_rng(0)
+    layers = [random.normal(size=shape) for shape in [(4, 5), (6, 5), (6, 3)]]
+    x, labels = random.normal(size=(7, 3)), random.integers(0, 3, 7)
+
+    def loss():
+        scores = network.Network(layers).forward(x)
+        return np.mean(np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(7), labels])
+
+    gradients = network._gradients(layers, x, np.eye(3)[labels], None, "log", 0, random)
+    for layer, gradient in zip(layers, gradients, strict=True):
+        for index in np.ndindex(layer.shape):
+            before = loss()
+            layer[index] += 1e-7
+            assert (loss() - before) / 1e-7 == pytest.approx(gradient[index], abs=1e-4)
+            layer[index] -= 1e-7
+
+
+def test_kernel_ridge_weights_and_unseen_predictions_equal_scikit_learns():
+    random = np.random.default_rng(0)
+    points, y = (random.normal(size=(100, n)).astype(np.float32) for n in (3, 1))
+    kernel = np.exp(-np.linalg.norm(points[:, None] - points, axis=2))
+    weights, unseen = kernel_ridge._solve(points, y, np.full(100, 0.1), smooth=False)
+    reference = KernelRidge(0.1, kernel="precomputed")
+    np.testing.assert_allclose(weights, reference.fit(kernel, y).dual_coef_, atol=2e-3)
+    from_earlier = reference.fit(kernel[:99, :99], y[:99]).predict(kernel[99:, :99])
+    np.testing.assert_allclose(unseen[99:], from_earlier, atol=2e-3)
+
+
+def fold_of(codes, y):
+    x = Features(codes.astype(np.float32), codes.max(axis=0) + 1)
+    return Fold(x, y, None, x, classes=2, seed=0)
+
+
+def test_target_encoding_does_not_show_a_row_its_own_target():
+    random = np.random.default_rng(0)
+    fold = fold_of(random.integers(0, 1000, (3000, 1)), random.integers(0, 2, 3000))
+    step, own = groups.fit_group_means(fold, [(0,)])
+    assert abs(roc_auc_score(fold.y, own[:, 0]) - 0.5) < 0.04
+    assert abs(roc_auc_score(fold.y, step.apply(fold.x).values[:, 1]) - 0.5) > 0.2
+
+
+def test_the_pair_that_decides_the_target_is_found_first():
+    codes = np.random.default_rng(0).integers(0, 6, (3000, 5))
+    fold = fold_of(codes, (codes[:, 1] + codes[:, 3]) % 2)
+    assert groups.find_groups(fold, np.arange(5))[0] == (1, 3)

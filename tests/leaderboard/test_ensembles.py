@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from automl.leaderboard.ensembles import Ensembler, score_weights
+from automl.leaderboard.entry import Entry
+from automl.leaderboard.ranking import by_family, leaderboard_table
+from automl.model.vote import combine
+from tests.tables import mixed_table, quick_sweep, task_of
+
+
+def ensembler_of(task, predictions, latencies=None, max_latency_ms=None):
+    entries = []
+    for number, (name, predicted) in enumerate(predictions.items()):
+        entry = Entry(name, name, number=number, predict_ms=(latencies or {}).get(name, 0))
+        entry.record_scores(task.scores(predicted), task.metric.name)
+        entries.append(entry)
+    return Ensembler(task, entries, predictions, max_latency_ms)
+
+
+def test_weights_follow_scores_or_inverse_losses():
+    weights = score_weights([0.80, 0.75, 0.62, 0.65, 0.76], greater_is_better=True)
+    assert weights.round(3).tolist() == [0.223, 0.209, 0.173, 0.182, 0.212]
+    assert score_weights([1, 3], greater_is_better=False).tolist() == pytest.approx([0.75, 0.25])
+
+
+def test_a_majority_outvotes_one_confident_member():
+    members = [np.array([[0.45, 0.55]]), np.array([[0.45, 0.55]]), np.array([[1.0, 0.0]])]
+    shares = combine("majority", members, [1 / 3] * 3)[0]
+    assert 0.5 < shares[1] < 2 / 3
+    assert shares.sum() == pytest.approx(1)
+    assert combine("median", [np.array([[v]]) for v in (1.0, 2.0, 90.0)], [1 / 3] * 3) == 2
+
+
+@pytest.fixture(scope="module")
+def opposite_errors():
+    task = task_of(mixed_table("regression"))
+    truth = task.truth.values[:, None]
+    error, noise = np.random.default_rng(0).normal(size=(2, *truth.shape))
+    return task, {"over": truth + error, "under": truth - 3 * error, "noisy": truth + 5 * noise}
+
+
+def test_greedy_finds_the_weights_that_cancel_errors(opposite_errors):
+    _, selected = ensembler_of(*opposite_errors).all_choices()
+    assert selected.weights == pytest.approx({"over": 0.75, "under": 0.25})
+    assert selected.entry.score == pytest.approx(0, abs=1e-9)
+
+
+def test_a_latency_limit_keeps_slow_members_out(opposite_errors):
+    latencies = {"over": 2, "under": 2, "noisy": 0.5}
+    _, selected = ensembler_of(*opposite_errors, latencies, max_latency_ms=3).all_choices()
+    assert "under" not in selected.weights
+    assert selected.entry.predict_ms <= 3
+
+
+def test_choosing_among_random_guesses_scores_as_chance():
+    task = task_of(mixed_table(rows=400))
+    guesses = np.random.default_rng(0).uniform(0.4, 0.6, (200, 400))
+    ensembler = ensembler_of(
+        task, {f"guess{n}": np.column_stack([1 - p, p]) for n, p in enumerate(guesses)}
+    )
+    assert max(trial.score for trial in ensembler.trials.values()) > 0.56
+    assert ensembler.greedy().entry.score < 0.55
+    assert ensembler.best_single().entry.score < 0.55
+
+
+def test_the_best_single_model_is_saved_when_ensembling_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(Ensembler, "greedy", lambda self: 1 / 0)
+    run = quick_sweep(mixed_table(), tmp_path / "run")
+    rows = run.leaderboard.set_index("model")
+    assert "ZeroDivisionError" in rows.loc["greedy_ensemble", "note"]
+    assert rows[rows["selected"]]["family"].item() not in ("ensemble", "baseline")
+    assert len(run.model.predict(mixed_table())) == 300
+
+
+def test_families_that_the_folds_cannot_tell_from_the_leader_are_marked():
+    folds = {
+        "leader": [0.90, 0.80, 0.85, 0.88, 0.83],
+        "close": [0.88, 0.82, 0.84, 0.89, 0.81],
+        "behind": [0.85, 0.76, 0.80, 0.82, 0.78],
+    }
+    entries = [Entry(name, name, fold_scores=scores) for name, scores in folds.items()]
+    entries.append(Entry("slow", "slow", "skipped", note="no time"))
+    table = by_family(leaderboard_table(entries, True, "leader"))
+    assert table["tied_with_leader"].tolist() == [True, True, False, False]
+    assert pd.isna(table["rank"].iloc[-1])
+    assert table["note"].iloc[-1] == "no time"
