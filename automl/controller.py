@@ -30,6 +30,8 @@ from automl.search.trial import thread_pools
 from automl.settings.sweep import SearchOptions, Settings
 from automl.tasks.planning import plan_task
 
+# For printing the summary and leaving.
+EXIT_SECONDS = 0.2
 _STOPPED: dict[Reason, str] = {
     "time": "the time budget ran out",
     "trials": "the trial count was reached",
@@ -148,7 +150,21 @@ class _Sweep:
                 verdict.notes.append(f"The test rows could not be scored: {error}")
         run = self._save(model, verdict)
         write_table([self.task.validation_table(choice.scored)], self.folder.out_of_fold_file)
+        self._report(run, choice, verdict)
         return run
+
+    def _report(self, run: Run, choice: Choice, verdict: Verdict) -> None:
+        """The model is saved by now, so no fault in the page may cost the sweep."""
+        try:
+            from automl.report.sweep import write_sweep_report
+
+            write_sweep_report(run, self.job, choice, self.clock.left() - EXIT_SECONDS)
+        except Exception as error:
+            verdict.notes.append(
+                f"The report was not written ({type(error).__name__}: {error}). "
+                "`automl report` tries again."
+            )
+            self.folder.journal.add_verdict(verdict)
 
     def _explain_lack_of_model(self) -> None:
         references = {name for name, each in self.space.families.items() if each.always}
