@@ -1,7 +1,7 @@
 """Per-row contributions: Shapley values, estimated from a fixed set of orderings."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,9 @@ from automl.data.codings import CategoryCoding, Coding, TextCoding, texts
 from automl.data.encoder import Encoder
 from automl.data.features import Features
 from automl.data.text import side_by_side
+from automl.model.supervised import SupervisedModel
+from automl.model.tabular import TabularModel
 from automl.settings.reading import ReadOptions
-
-if TYPE_CHECKING:
-    from automl.model.tabular import TabularModel
 
 BASE = "base"
 _MOST_PAIRS = 8  # of orderings; each has its own background row
@@ -56,10 +55,11 @@ class Mixer:
         return Features(np.ascontiguousarray(values), self.encoder.levels, text)
 
 
-def contributions(model: "TabularModel", table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+def contributions(model: TabularModel, table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     """One column for each that the model uses, then `base`; each row sums to its prediction.
 
-    For two classes that is the positive class's probability; for more, the predicted class's.
+    For two classes that is the positive class's probability; for more, the predicted class's. For a
+    clustering it is 1, for being in the row's own cluster.
     """
     names = model.encoder.schema.names
     pairs = int(np.clip(_PREDICTIONS_PER_ROW // (2 * len(names)), 1, _MOST_PAIRS))
@@ -73,28 +73,37 @@ def contributions(model: "TabularModel", table: pd.DataFrame, options: ReadOptio
     def predict(donors: np.ndarray) -> np.ndarray:
         size = max(BLOCK_CELLS // (mixer.row_cells + 100), 1)
         blocks = (mixer.mix(donors[start : start + size]) for start in range(0, len(donors), size))
-        return model.finish(np.concatenate([model.vote.predict(block) for block in blocks]))
+        return np.concatenate([model.vote_on(block) for block in blocks])
 
     paths = np.arange(len(turns))
     starts = predict(np.repeat(paths[:, None], len(names), axis=1))
     # On each path the row's own cells replace the background's one by one: (path, step, column).
     own = turns[:, None, :] <= np.arange(len(names))[:, None]
-    positive = getattr(getattr(model, "target", None), "positive", None)
     shares = np.empty((len(table), len(names) + 1))
     step = max(BLOCK_CELLS // (own.size + turns.size * starts.shape[1]), 1)
     for first in range(0, len(table), step):
         rows = np.arange(first, min(first + step, len(table)))
         donors = np.where(own, len(made_up) + rows[:, None, None, None], paths[:, None, None])
         outputs = predict(donors.reshape(-1, len(names))).reshape(len(rows), *turns.shape, -1)
-        shown = outputs[:, 0, -1].argmax(axis=1) if positive is None else [positive] * len(rows)
-        origins = starts[:, shown].T
-        gains = np.diff(outputs[np.arange(len(rows)), :, :, shown], prepend=origins[:, :, None])
+        origins = np.broadcast_to(starts[:, None], outputs[:, :, :1].shape)
+        walks = _followed(model, np.concatenate([origins, outputs], axis=2))
+        gains = np.diff(walks)
         shares[rows, :-1] = np.take_along_axis(gains, turns[None], axis=2).mean(axis=1)
-        shares[rows, -1] = origins.mean(axis=1)
+        shares[rows, -1] = walks[:, :, 0].mean(axis=1)
     base = BASE
     while base in names:
         base += "_"
     return pd.DataFrame(shares, index=table.index, columns=[*names, base])
+
+
+def _followed(model: TabularModel, outputs: np.ndarray) -> np.ndarray:
+    """The one number to explain, from outputs by (row, path, step); a path ends at its row's."""
+    own = outputs[:, :1, -1:]
+    if not isinstance(model, SupervisedModel):
+        return (outputs == own).all(axis=-1).astype(float)
+    if model.target.positive is not None:
+        return outputs[..., model.target.positive]
+    return np.take_along_axis(outputs, own.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
 
 
 def background(encoder: Encoder, rows: int, random: np.random.Generator) -> pd.DataFrame:

@@ -10,9 +10,11 @@ def number(value: float, digits: int = 4) -> str:
     """A number as a person reads it; a dash where it is undefined."""
     if not math.isfinite(value):
         return "\N{EN DASH}"
-    if 10 ** (digits - 1) <= abs(value) < 1e12:
+    if max(10 ** (digits - 1), 10_000) <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value + 0.0:,.{digits}g}"
+    if 10 ** (digits - 1) <= abs(value) < 10_000:
+        return f"{value:.0f}"  # it may be a year
+    return f"{value + 0.0:.{digits}g}"
 
 
 def count(amount: int, noun: str) -> str:

@@ -12,6 +12,7 @@ from automl.report.sample import Sample
 _CURVE_CELLS = 400_000
 _CURVE_POINTS = 200
 _CALIBRATION_BINS = 10
+_FEWEST_IN_BIN = 5
 _SHARE = {"range": [-0.02, 1.02]}
 _PERCENT = _SHARE | {"tickformat": ".0%", "hoverformat": ".1%"}
 
@@ -62,7 +63,7 @@ def curves(sample: Sample, classes: dict[int, str]) -> list[Chart]:
         ),
         "scores": (
             "Predicted probabilities",
-            "How many rows stand behind each point of the calibration chart.",
+            "The rows behind each point of the calibration chart; near-empty bins are left out.",
             [],
             charts.axes("predicted probability", "rows", _SHARE, {"type": "log", "dtick": 1}),
         ),
@@ -79,7 +80,7 @@ def _lines(
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     bins = np.minimum(scores * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     rows, predicted, observed = (np.bincount(bins, weights * v) for v in (1, scores, is_positive))
-    filled = rows > 0
+    filled = (rows > 0) & (np.bincount(bins) >= min(_FEWEST_IN_BIN, len(bins) // 20))
     middles = predicted[filled] / rows[filled]
     lines = {
         "calibration": (middles, observed[filled] / rows[filled]),

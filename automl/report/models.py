@@ -9,7 +9,7 @@ import pandas as pd
 from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.leaderboard.ranking import best_of_each_family, by_family, ranked
 from automl.report import charts
-from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, number
+from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, count, number
 from automl.run.folder import RunInfo
 
 _MOST_ROWS = 300
@@ -33,14 +33,13 @@ def leaderboard_section(table: pd.DataFrame, info: RunInfo) -> Section:
     rows = []
     for row in shown.to_dict("records"):
         finished = row["status"] == "ok"
-        details = [] if finished else [row["status"]]
-        details += [row["note"], settings_text(row["members"] or row["params"])]
-        figures = ["score", "score_std", "fit_seconds", "predict_ms", *others]
+        marks = ["saved"] * row["selected"] + [row["status"]] * (not finished)
+        details = [row["note"], settings_text(row["members"] or row["params"])]
+        figures = ["score", "score_std", "family", "fit_seconds", "predict_ms", *others]
         rows.append(
             [
                 int(row["rank"]) if finished else None,
-                row["model"] + " (saved)" * row["selected"],
-                row["family"],
+                row["model"] + "".join(f" ({mark})" for mark in marks),
                 *(row[name] if finished else None for name in figures),
                 Cell("; ".join(filter(None, details)), long=True),
             ]
@@ -52,7 +51,7 @@ def leaderboard_section(table: pd.DataFrame, info: RunInfo) -> Section:
     )
     if len(shown) < len(table):
         caption += f" The first {_MOST_ROWS} of {len(table):,} rows; leaderboard.csv has them all."
-    columns = ["rank", "model", "family", info.metric, "std", "fit (s)", "predict (ms)", *others]
+    columns = ["rank", "model", info.metric, "std", "family", "fit (s)", "predict (ms)", *others]
     marked = int(shown["selected"].to_numpy().argmax())
     return Section("Leaderboard", [Table("", caption, [*columns, "details"], rows, marked=marked)])
 
@@ -61,18 +60,30 @@ def comparison_section(
     table: pd.DataFrame, entries: list[Entry], saved: Entry, info: RunInfo, baseline: str
 ) -> Section:
     finished = ranked(entries, info.greater_is_better)
-    source = f"From {info.validation}; no model is scored on rows it trained on."
+    source = f"From the validation scores, over {info.validation}."
     # A baseline far behind would squeeze every other model into one line.
     rivals = [e for e in finished if e.family != baseline] or finished
+    families = [leader.family for leader in best_of_each_family(finished)]
+    near = _without_stragglers(rivals)
+    trials = [entry for entry in near if entry.family != ENSEMBLE] or finished
+    left_out = len(rivals) - len(near)
+    some = f"Not drawn: {count(left_out, 'model')} far behind. " * bool(left_out) + source
     blocks: list[Block] = [
         _folds_chart(best_of_each_family(rivals), info.metric, source),
         _members(saved, entries, info.metric),
         _folds_table(table, source),
-        _against_time([e for e in rivals if e.family != ENSEMBLE] or finished, info, source),
-        _against_latency(rivals, saved, info.metric, source),
+        _against_time(trials, families, info, some),
+        _against_latency(near, families, saved, info.metric, some),
         _parameters(finished),
     ]
     return Section("Algorithms", blocks)
+
+
+def _without_stragglers(entries: list[Entry]) -> list[Entry]:
+    """`entries` are ranked. Those far beyond the usual distance from the best are left out."""
+    gaps = [abs(entry.score - entries[0].score) for entry in entries]
+    far = 4 * gaps[3 * len(gaps) // 4] or np.inf
+    return [entry for entry, gap in zip(entries, gaps, strict=True) if not gap > far]
 
 
 def _folds_chart(leaders: list[Entry], metric: str, source: str) -> Chart:
@@ -82,7 +93,7 @@ def _folds_chart(leaders: list[Entry], metric: str, source: str) -> Chart:
     spread = {"array": charts.compact([e.score_std for e in leaders]), "color": charts.BLUE}
     traces = [
         charts.dots(scores, rows, "one fold", charts.GREY, hovertext=folds, hoverinfo="text+x"),
-        charts.dots([e.score for e in leaders], range(len(leaders)), "mean and standard deviation")
+        charts.dots([e.score for e in leaders], range(len(leaders)), "mean ± std")
         | {"error_x": spread, "hoverinfo": "x", "marker": {"color": charts.BLUE, "size": 10}},
     ]
     names = [leader.family for leader in leaders]
@@ -119,22 +130,22 @@ def _folds_table(table: pd.DataFrame, source: str) -> Table:
 
 def _members(saved: Entry, entries: list[Entry], metric: str) -> Table:
     by_name = {entry.model: entry for entry in entries}
-    rows = [
-        [name, Cell(f"{weight:.0%}", weight), by_name[name].score, by_name[name].predict_ms]
-        for name, weight in (saved.members or {saved.model: 1.0}).items()
-    ]
-    caption = "The leaderboard has each member's parameters."
-    columns = ["member", "weight", metric, "predict (ms)"]
+    rows = []
+    for name, weight in (saved.members or {saved.model: 1.0}).items():
+        params = Cell(settings_text(by_name[name].params), long=True)
+        rows.append([name, Cell(f"{weight:.0%}", weight), by_name[name].score, params])
+    caption = "Each member's own validation score. Click its parameters to see them all."
+    columns = ["member", "weight", metric, "parameters"]
     return Table("Members of the saved model", caption, columns, rows, wide=False)
 
 
-def _by_family(entries: list[Entry], attribute: str) -> list[charts.Trace]:
+def _by_family(entries: list[Entry], families: list[str], attribute: str) -> list[charts.Trace]:
     groups = defaultdict(list)
     for entry in entries:
         groups[entry.family].append(entry)
     traces = []
-    for index, family in enumerate(sorted(groups)):
-        group, (turn, colour) = groups[family], divmod(index, len(charts.COLOURS))
+    for family in sorted(groups, key=families.index):
+        group, (turn, colour) = groups[family], divmod(families.index(family), len(charts.COLOURS))
         x, y = [getattr(e, attribute) for e in group], [e.score for e in group]
         trace = charts.dots(x, y, family, charts.COLOURS[colour])
         trace["marker"]["symbol"] = turn
@@ -142,7 +153,7 @@ def _by_family(entries: list[Entry], attribute: str) -> list[charts.Trace]:
     return traces
 
 
-def _against_time(trials: list[Entry], info: RunInfo, source: str) -> Chart:
+def _against_time(trials: list[Entry], families: list[str], info: RunInfo, source: str) -> Chart:
     trials = sorted(trials, key=lambda trial: trial.finished_at)
     better = np.fmax if info.greater_is_better else np.fmin
     best = charts.guide(
@@ -152,21 +163,27 @@ def _against_time(trials: list[Entry], info: RunInfo, source: str) -> Chart:
     return Chart(
         "Score against time",
         f"Each trial when it finished; the dashed line is the best so far. {source}",
-        [best, *_by_family(trials, "finished_at")],
+        [best, *_by_family(trials, families, "finished_at")],
         charts.axes("seconds into the run", info.metric, {"rangemode": "tozero"}),
         height=360,
     )
 
 
-def _against_latency(entries: list[Entry], saved: Entry, metric: str, source: str) -> Chart:
+def _against_latency(
+    entries: list[Entry], families: list[str], saved: Entry, metric: str, source: str
+) -> Chart:
     ring = {"symbol": "circle-open", "size": 18, "color": "#101828", "line": {"width": 2}}
-    traces = _by_family(sorted(entries, key=lambda e: e.family == ENSEMBLE), "predict_ms")
+    traces = _by_family(entries, families, "predict_ms")
     traces.append(charts.dots([saved.predict_ms], [saved.score], marker=ring, hoverinfo="skip"))
     return Chart(
         "Score against latency",
         f"The ring marks the saved model; --max-latency-ms asks for a quicker one. {source}",
         traces,
-        charts.axes("milliseconds to predict one row", metric, {"type": "log", "dtick": "D2"}),
+        charts.axes(
+            "milliseconds to predict one row",
+            metric,
+            {"type": "log", "dtick": "D2", "minorloglabels": "complete"},
+        ),
         height=360,
     )
 

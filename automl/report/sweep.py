@@ -9,7 +9,7 @@ from automl.data.cells import spread
 from automl.data.profile import profile
 from automl.errors import AutoMLError
 from automl.leaderboard.ensembles import Choice, Ensembler
-from automl.leaderboard.entry import Entry
+from automl.leaderboard.entry import BASELINE, Entry
 from automl.leaderboard.ranking import leaderboard_table, ranked
 from automl.model.tabular import TabularModel
 from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, count, number
@@ -60,12 +60,16 @@ def _write(run: Run, job: Job, choice: Choice, deadline: float) -> None:
     ]
     closing = [_data(run, job), _repeat(run)]
     particular = view.sweep_sections(run, job, choice, deadline - time.monotonic())
-    title = f"{info.task.capitalize()} of {job.settings.target or info.source}"
+    title = f"Predicting {job.settings.target}" if view.BASELINE else info.source
     subtitle = (
         f"{info.source}: {count(len(job.table), 'row')}, {count(job.table.shape[1], 'column')}"
     )
     write_page(
-        run.folder.report_file, "Sweep report", title, subtitle, opening + particular + closing
+        run.folder.report_file,
+        f"Sweep report: {info.task}",
+        title,
+        subtitle,
+        opening + particular + closing,
     )
 
 
@@ -97,7 +101,7 @@ def _summary(
         wins = sum(sign * (ours - theirs) > 0 for ours, theirs in pairs)
         folds = f"{wins} of {len(saved.fold_scores)} folds"
         lead += f" The baseline scores {number(baseline.score)}; the model beats it in {folds}."
-        about = "always the same guess" if baseline_family == "baseline" else baseline.model
+        about = "always the same guess" if baseline.family == BASELINE else baseline.model
         tiles.append((f"Baseline {metric}", number(baseline.score), about))
         if 2 * wins <= len(saved.fold_scores) or not sign * (saved.score - baseline.score) > 0:
             warnings.append("The model is not clearly better than the baseline.")
@@ -116,9 +120,15 @@ def _summary(
     blocks: list[Block] = [Tiles(tiles)]
     if warnings:
         blocks.append(Notes(warnings, warning=True))
-    blocks.append(guardrail_notes(run.guardrails))
-    if verdict.stopped:
-        blocks.append(Notes([f"The search stopped because {verdict.stopped}.", *verdict.notes]))
+    notes = [f"The search stopped because {verdict.stopped}."] * bool(verdict.stopped)
+    notes += verdict.notes
+    guardrails = guardrail_notes(run.guardrails)
+    if guardrails.warning:
+        blocks.append(guardrails)
+    else:
+        notes += guardrails.lines
+    if notes:
+        blocks.append(Notes(notes))
     if scores := verdict.test_scores:
         shown = [name for name in scores if name in saved.metrics] or list(scores)
         rows = [

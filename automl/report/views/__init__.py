@@ -16,11 +16,12 @@ _VIEWS = {
     "classification": "automl.report.views.classification",
     "regression": "automl.report.views.regression",
     "forecasting": "automl.report.views.forecasting",
+    "clustering": "automl.report.views.clustering",
 }
 
 
 class View(Protocol):
-    BASELINE: str  # the family that any model should beat
+    BASELINE: str  # the family that any model should beat; empty if nothing is predicted
 
     def sweep_sections(self, run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
         """How the saved model did in validation. Explanations may take `seconds`."""

@@ -107,6 +107,7 @@ def sections(model: Forecaster, sample: ForecastSample, location: str) -> list[S
             [charts.line(np.arange(len(by_step)) + 1, by_step, mode="lines+markers")],
             charts.axes("steps ahead", unit, ahead, {"rangemode": "tozero"}),
             wide=len(worst) == 1,
+            height=320 if len(worst) < 8 else 420,
         )
     ]
     if len(worst) > 1:
@@ -149,7 +150,7 @@ def _series_picker(
     forecasts = np.full(mask.shape, np.nan)
     forecasts[mask] = sample.outputs[scored.spread(tested), 0]
     groups = {"scored": (origins, forecasts)}
-    caption = f"The scored forecasts are among the {len(sample):,} values {sample.origin}."
+    caption = sample.drawn_from()
     if sample.onward and _knows_future(model):
         latest = panel.latest().take(chosen)
         groups["onward"] = latest, model.vote.predict(latest).reshape(len(latest), -1)
