@@ -1,7 +1,9 @@
 """The story of a sweep: read, plan, search, ensemble, save, report."""
 
+import importlib
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from automl.run.journal import Verdict
 from automl.run.results import Run
 from automl.run.snapshot import Job, restore_job, store_job
 from automl.search.clock import Clock
-from automl.search.engine import Engine, Layout
+from automl.search.engine import Engine
 from automl.search.interrupts import on_interrupt
 from automl.search.loop import FINISH_SECONDS, Reason, SearchLoop
 from automl.search.planner import Planner
@@ -26,7 +28,7 @@ from automl.search.pool import Pool
 from automl.search.progress import Progress
 from automl.search.refit import refit_members
 from automl.search.space import Space, load_space, names_estimators
-from automl.search.trial import thread_pools
+from automl.search.trial import Outcome, thread_pools
 from automl.settings.sweep import SearchOptions, Settings
 from automl.tasks.planning import plan_task
 
@@ -61,13 +63,14 @@ def resume(run: Path | str, *, trust: bool = False, **options: Any) -> Run:
 
 def start_sweep(data: Any, settings: Settings, started: float) -> Run:
     RunFolder.check_free(settings.out)
-    table = read_table(data, settings)
-    job = Job(table, settings, plan_task(table, settings))
-    space, layout = load_space(job.task, settings), Layout.choose(job.task, settings)
-    folder = RunFolder.create(settings.out)
-    with folder.locked():
-        store_job(folder, job, data)
-        return _Sweep(job, space, layout, folder, started).run()
+    with Engine(settings) as engine:
+        table = read_table(data, settings)
+        job = Job(table, settings, plan_task(table, settings))
+        space = load_space(job.task, settings)
+        engine.prepare(job.task, space)
+        with RunFolder.claimed(settings.out) as folder:
+            store_job(folder, job, data)
+            return _Sweep(job, space, engine, folder, started).run()
 
 
 def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started: float) -> Run:
@@ -84,16 +87,20 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
                 "This run searches custom estimators, which would be imported and run. "
                 "If you trust the run, pass --trust (in Python, trust=True)."
             )
-        space, layout = load_space(job.task, job.settings), Layout.choose(job.task, job.settings)
-        return _Sweep(job, space, layout, folder, started).run()
+        folder.tidy()
+        with Engine(job.settings) as engine:
+            space = load_space(job.task, job.settings)
+            engine.prepare(job.task, space)
+            return _Sweep(job, space, engine, folder, started).run()
 
 
 class _Sweep:
     def __init__(
-        self, job: Job, space: Space, layout: Layout, folder: RunFolder, started: float
+        self, job: Job, space: Space, engine: Engine, folder: RunFolder, started: float
     ) -> None:
         self.job, self.task, self.settings = job, job.task, job.settings
-        self.space, self.layout, self.folder = space, layout, folder
+        self.space, self.engine, self.folder = space, engine, folder
+        self.layout = layout = engine.layout
         self.clock = Clock(started, self.settings.budget)
         self.progress = Progress(self.clock, self.task.metric, self.settings.quiet)
         self.planner = Planner(
@@ -104,7 +111,6 @@ class _Sweep:
         self.trust = names_estimators(self.settings)
 
     def run(self) -> Run:
-        engine = Engine(self.task, self.loop.dispatch, self.layout, self.settings)
         with (
             self.progress,
             on_interrupt(self.loop.interrupt),
@@ -113,11 +119,20 @@ class _Sweep:
         ):
             self._announce()
             try:
-                engine.start()
-                reason = self.loop.run(self.progress, self._checkpoint)
-                return self._finish(reason)
-            finally:
-                engine.stop()
+                return self._finish(self._search())
+            except StorageError as error:
+                raise StorageError(
+                    f"{error}\nFinished trials are kept: `automl resume {self.folder.path}` goes on."
+                ) from error
+
+    def _search(self) -> Reason:
+        self.engine.start(self.loop.dispatch)
+        reason = self.loop.run(self.progress, self._checkpoint)
+        self.engine.stop()
+        for entry in self.loop.dispatch.abandoned():
+            self.pool.add(Outcome(entry))
+            self.planner.record(entry)
+        return reason
 
     def _announce(self) -> None:
         for line in self.task.describe():
@@ -133,6 +148,9 @@ class _Sweep:
         ensembles, choice = self.pool.ensembler().all_choices()
         vote = gather_vote(self.folder, choice, self.trust)
         self._save(assemble(self.task, self.settings, choice, vote), _verdict(ensembles, choice))
+        # Now, while trials are running, and not in the last second.
+        with suppress(Exception):
+            importlib.import_module("automl.report.sweep")
 
     def _finish(self, reason: Reason) -> Run:
         if not self.planner.has_model:

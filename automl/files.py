@@ -8,6 +8,8 @@ from pathlib import Path
 
 from automl.errors import StorageError
 
+PARTIAL_PREFIX = ".partial-"
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -24,7 +26,7 @@ def writing(path: Path) -> Iterator[None]:
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write; it replaces `path` only if the block succeeds."""
     # The name ends like the real one, since writers choose their format by suffix.
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

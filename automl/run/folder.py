@@ -1,5 +1,6 @@
 """The files of a run."""
 
+import io
 import json
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import numpy as np
 
 from automl.errors import StorageError
 from automl.families.base import Predictor
-from automl.files import atomic_path, writing
+from automl.files import PARTIAL_PREFIX, atomic_path, writing
 from automl.leaderboard.entry import Entry
 from automl.model.file import MODEL_FILE
 from automl.parts import read_archive
@@ -50,14 +51,21 @@ class RunFolder:
         self.out_of_fold_file = path / "out_of_fold.csv"
         self.guardrails_file = path / "guardrails.json"
         self.report_file = path / "report.html"
+        # There until run.json is, so that a sweep killed in between does not block its folder.
+        self.starting_file = path / ".starting"
 
     @staticmethod
     def check_free(path: Path | None) -> None:
-        if path is not None and path.exists() and (path.is_file() or any(path.iterdir())):
+        if path is None or not path.exists() or RunFolder(path).never_began():
+            return
+        if path.is_file() or any(path.iterdir()):
             raise StorageError(
                 f"{path} already exists, and a run is never overwritten. "
                 "Choose another --out, or continue it with `automl resume`."
             )
+
+    def never_began(self) -> bool:
+        return self.starting_file.exists() and not self.info_file.exists()
 
     @classmethod
     def create(cls, path: Path | None) -> Self:
@@ -68,17 +76,43 @@ class RunFolder:
             cls.check_free(path)
             with writing(chosen):
                 chosen.mkdir(parents=True, exist_ok=True)
+                if path:
+                    cls(chosen).starting_file.touch()
                 try:
                     # Only one of two sweeps that start together can make this.
-                    (chosen / "trials").mkdir()
+                    (chosen / "trials").mkdir(exist_ok=path is not None)
                 except FileExistsError:
                     continue
+                cls(chosen).starting_file.touch()
             break
         return cls(chosen)
 
     @classmethod
+    @contextmanager
+    def claimed(cls, path: Path | None) -> Iterator[Self]:
+        """A new run's folder, locked."""
+        folder = cls.create(path)
+        with folder.locked():
+            # Another sweep may have begun here before the lock was ours.
+            cls.check_free(folder.path)
+            folder.tidy()
+            folder.test_file.unlink(missing_ok=True)
+            yield folder
+
+    def tidy(self) -> None:
+        """Delete the half-written files of a killed sweep. Call it under the lock."""
+        for folder in (self.path, self.path / "trials"):
+            for file in folder.glob(f"{PARTIAL_PREFIX}*"):
+                file.unlink(missing_ok=True)
+
+    @classmethod
     def open(cls, path: Path | str) -> Self:
         folder = cls(Path(path))
+        if folder.never_began():
+            raise StorageError(
+                f"The sweep in {path} has not reached its first trial. "
+                "If it was stopped, run the same `automl sweep` command again."
+            )
         if not folder.info_file.is_file():
             raise StorageError(f"{path} is not a run folder: it has no {folder.info_file.name}.")
         return folder
@@ -89,10 +123,11 @@ class RunFolder:
         import filelock
 
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise StorageError(f"Another process is writing {self.path}.") from None
+        with writing(self.path):
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise StorageError(f"Another process is writing {self.path}.") from None
         try:
             yield
         finally:
@@ -104,6 +139,7 @@ class RunFolder:
 
     def save_info(self, info: RunInfo) -> None:
         self.write_json(self.info_file, asdict(info))
+        self.starting_file.unlink(missing_ok=True)
 
     def info(self) -> RunInfo:
         try:
@@ -122,7 +158,9 @@ class RunFolder:
     def save_trial(self, name: str, predictions: np.ndarray, models: bytes) -> None:
         predictions_file, models_file = self._trial_files(name)
         with atomic_path(predictions_file) as partial:
-            np.save(partial, predictions)
+            # Through memory, since NumPy's own writing hides why it failed, such as a full disk.
+            np.save(content := io.BytesIO(), predictions)
+            partial.write_bytes(content.getbuffer())
         with atomic_path(models_file) as partial:
             partial.write_bytes(models)
 

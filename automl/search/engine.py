@@ -1,49 +1,40 @@
 """Chooses where trials run, and starts and stops that machinery."""
 
+import socket
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import joblib
 
 from automl.errors import SearchError, SettingsError
 from automl.search.dispatch import Dispatch
-from automl.search.environment import ray_environment
+from automl.search.host import Host
+from automl.search.memory import allowance
+from automl.search.parcel import Parcel
+from automl.search.relay import Relay
+from automl.search.space import Space, names_estimators
 from automl.search.threads import start_threads
 from automl.settings.sweep import Settings
 from automl.tasks.base import Task
 
-# Starting Ray takes about ten core-seconds, which a shorter budget cannot win back.
+# Starting Ray takes some core-seconds, which a shorter budget cannot win back.
 RAY_FROM_SECONDS = 20
 # From this many cells, one trial on several threads beats several trials that each copy the rows.
 THREADED_FROM_CELLS = 30_000_000
 MAX_THREADS = 8
+CONNECT_SECONDS = 3
+# For a cluster to let the sweep in and answer for its nodes, if the budget allows no more.
+JOIN_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Layout:
-    workers: int  # trials at once; on a cluster, until its size is known
+    workers: int  # trials at once
     threads: int  # for each trial
     on_ray: bool
     attached: bool  # Ray belongs to a cluster or to the caller
-
-    @classmethod
-    def choose(cls, task: Task, settings: Settings) -> "Layout":
-        if settings.address and "://" in settings.address:
-            raise SettingsError(
-                "--address takes host:port or auto. From outside the cluster, "
-                "run the sweep with `ray job submit`."
-            )
-        ray = sys.modules.get("ray")
-        running = ray is not None and ray.is_initialized() and settings.workers != 1
-        cores = settings.workers or joblib.cpu_count()
-        big = task.shape.rows * task.shape.columns >= THREADED_FROM_CELLS
-        if settings.address or running:
-            return cls(cores, 1, on_ray=True, attached=True)
-        threads = min(cores, MAX_THREADS) if big else 1
-        workers = cores // threads
-        long_enough = (settings.budget or RAY_FROM_SECONDS) >= RAY_FROM_SECONDS
-        return cls(workers, threads, on_ray=workers > 1 and long_enough, attached=False)
 
     @property
     def cores(self) -> int:
@@ -51,62 +42,164 @@ class Layout:
         return min(self.workers * self.threads, joblib.cpu_count())
 
     def describe(self) -> str:
-        if self.attached:
-            return "Ray Tune, on the running cluster"
         workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
         threads = f" of {self.threads} threads" * (self.threads > 1)
-        return f"{'Ray Tune' if self.on_ray else 'in this process'}, {workers}{threads}"
+        where = "Ray Tune" + " on the running cluster" * self.attached
+        return f"{where if self.on_ray else 'in this process'}, {workers}{threads}"
 
 
 class Engine:
-    """Ray starts, runs and stops on a thread of its own. Until its first worker is up, trials run
-    in this process, so no time is lost and the main thread stays free to end the sweep.
+    """Ray starts as soon as the settings are known. Whenever it has no worker up, trials run on
+    threads of this process, so neither a slow start nor a dead cluster stops the search.
     """
 
-    def __init__(self, task: Task, dispatch: Dispatch, layout: Layout, settings: Settings) -> None:
-        self.task, self.dispatch, self.layout, self.settings = task, dispatch, layout, settings
-        self.worker_ready = threading.Event()
-        self.threads: list[threading.Thread] = []
-        self.ray_thread = threading.Thread(target=self._run_ray, name="automl-ray", daemon=True)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.address, self.runtime_env = _cluster_to_join(settings)
+        # Only a worker can be killed, and a user's estimator may not stop by itself.
+        self.must_kill = settings.budget is not None and names_estimators(settings)
+        self.layout = self._lay_out(threaded=False)
+        self.host: Host | None = None
+        self.ending = threading.Lock()
+        self.trouble: object = None  # why Ray is not used after all
+        allowance()  # refuses a mistyped limit before any work
 
-    def start(self) -> None:
+    def _lay_out(self, threaded: bool) -> Layout:
+        cores = self.settings.workers or joblib.cpu_count()
+        if self.address:
+            return Layout(cores, 1, on_ray=True, attached=True)
+        threads = min(cores, MAX_THREADS) if threaded else 1
+        workers = cores // threads
+        pays = workers > 1 and (self.settings.budget or RAY_FROM_SECONDS) >= RAY_FROM_SECONDS
+        return Layout(workers, threads, on_ray=pays or self.must_kill, attached=False)
+
+    def __enter__(self) -> Self:
+        if self.layout.on_ray:
+            try:
+                self.host = Host(self.layout.workers, self.address, self.runtime_env)
+            except OSError as error:
+                if self.address:
+                    raise SearchError(f"Ray cannot be started: {error}.") from error
+                self.trouble = str(error)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def prepare(self, task: Task, space: Space) -> None:
+        """Settle the layout. A cluster that cannot serve the task is refused here."""
+        self.task = task
+        self.layout = self._lay_out(task.shape.rows * task.shape.columns >= THREADED_FROM_CELLS)
         if not self.layout.on_ray:
-            self.threads = start_threads(self.task, self.dispatch, self.layout.workers)
-            return
-        count = 1 if self.layout.attached else self.layout.cores // self.layout.threads - 1
-        self.threads = start_threads(
-            self.task, self.dispatch, max(1, count), self.worker_ready.is_set, foreign_allowed=False
-        )
-        self.ray_thread.start()
+            self.stop()
+        elif self.host:
+            self._pack(task, space)
+            if self.address:
+                self._join(self.host)
 
-    def _run_ray(self) -> None:
+    def _pack(self, task: Task, space: Space) -> None:
         try:
-            with ray_environment(embedded=not self.layout.attached):
-                from automl.search import tune
-
-                if not self.dispatch.closed.is_set():
-                    tune.run(
-                        self.task, self.dispatch, self.layout, self.settings, self.worker_ready
-                    )
+            self.parcel = Parcel.pack(task, (each.family for each in space.families.values()))
         except Exception as error:
-            self._carry_on_without_ray(error)
+            cause = f"your metric or estimator cannot be pickled: {error}"
+            if self.address:
+                raise SearchError(f"Nothing can be sent to the cluster, since {cause}.") from error
+            self.trouble = cause
+            self.stop()
 
-    def _carry_on_without_ray(self, error: Exception) -> None:
-        if self.dispatch.closed.is_set():
+    def _hand_over(self, host: Host) -> int:
+        """Returns the number of workers that Ray has room for."""
+        most = self.settings.workers if self.address else self.layout.workers
+        host.channel.send((self.parcel, most, self.layout.threads))
+        if isinstance(answer := host.channel.receive(), str):
+            raise SearchError(answer)
+        return answer
+
+    def _join(self, host: Host) -> None:
+        patience = max(self.settings.budget or 20 * JOIN_SECONDS, JOIN_SECONDS)
+        timer = threading.Timer(patience, host.process.kill)
+        timer.start()
+        try:
+            self.layout = replace(self.layout, workers=self._hand_over(host))
+        except (EOFError, OSError) as error:
+            cause = host.last_words() if timer.is_alive() else f"no answer in {patience:.0f} s"
+            raise SearchError(f"Cannot use the Ray cluster at {self.address}: {cause}.") from error
+        finally:
+            timer.cancel()
+
+    def start(self, dispatch: Dispatch) -> None:
+        if not self.address:
+            # A Ray worker then waits for the trial that a thread began while Ray was starting.
+            dispatch.here = replace(dispatch.here, slots=self.layout.workers)
+        if self.host is None:
+            self._run_without_ray(dispatch)
             return
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        if self.layout.attached:
-            failure = (
-                error if isinstance(error, SearchError) else SearchError(f"Ray failed. {cause}")
-            )
-            self.dispatch.inbox.put(failure)
-            return
-        self.dispatch.inbox.put(f"Ray failed, so trials go on in this process. {cause}")
-        self.worker_ready.set()
-        self.threads += start_threads(self.task, self.dispatch, self.layout.workers)
+        relay = Relay(dispatch, self.layout.attached)
+        # One core is left for Ray's start.
+        count = 1 if self.address else max(1, self.layout.cores // self.layout.threads - 1)
+        start_threads(
+            self.task,
+            dispatch,
+            count,
+            needed=lambda: self.host is not None and not relay.workers,
+            foreign_allowed=False,
+        )
+        threading.Thread(
+            target=self._serve, args=(self.host, relay), name="automl-ray", daemon=True
+        ).start()
+
+    def _serve(self, host: Host, relay: Relay) -> None:
+        try:
+            if not self.address:
+                self._hand_over(host)
+            relay.serve(host.channel)
+        except Exception as error:
+            if not relay.dispatch.closed.is_set():
+                self.trouble = host.last_words() if isinstance(error, EOFError | OSError) else error
+                self.stop()
+                relay.give_back()
+                self._run_without_ray(relay.dispatch)
+
+    def _run_without_ray(self, dispatch: Dispatch) -> None:
+        count = self.layout.workers
+        if self.trouble:
+            dispatch.inbox.put(f"Trials go on in this process, without Ray: {self.trouble}")
+            count = dispatch.planner.workers = max(1, self.layout.cores // self.layout.threads)
+            dispatch.here = replace(dispatch.here, slots=count)
+        start_threads(self.task, dispatch, count)
 
     def stop(self) -> None:
-        """Wait until Ray's processes and files are gone."""
-        self.dispatch.closed.set()
-        if self.ray_thread.is_alive():
-            self.ray_thread.join()
+        """Ray's processes and files are gone when this returns."""
+        with self.ending:
+            if host := self.host:
+                self.host = None
+                host.end()
+
+
+def _cluster_to_join(settings: Settings) -> tuple[str | None, dict[str, Any] | None]:
+    """The address that was given, or that of a Ray which the caller started, and its set-up."""
+    ray = sys.modules.get("ray")
+    running = ray and ray.is_initialized() and not ray.util.client.ray.is_connected()
+    if ray and running and (settings.address == "auto" or not settings.address):
+        if settings.address or settings.workers != 1:
+            context = ray.get_runtime_context()
+            return context.gcs_address, dict(context.runtime_env)
+    elif settings.address:
+        check_reachable(settings.address)
+    return settings.address or None, None
+
+
+def check_reachable(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not (host and port.isdecimal() and int(port) < 2**16):
+        raise SettingsError(
+            "--address takes host:port or auto. From outside the cluster, use `ray job submit`."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SearchError(f"No Ray cluster answers at {address}: {cause}.") from error

@@ -1,4 +1,4 @@
-"""The environment variables that Ray reads, set for one sweep and then put back."""
+"""The environment variables that Ray reads."""
 
 import os
 import secrets
@@ -9,30 +9,44 @@ _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Under `uv run`, Ray would upload the working folder and start every worker through uv.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # The journal is the record; Tune's own logs and snapshots would only cost time.
+    # The journal is the record; Tune's own logs would only cost time.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "0",
-    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at any verbosity
+    "RAY_AIR_NEW_OUTPUT": "0",
 }
 _EMBEDDED = {
     # Despite its name, on every system this keeps Ray on loopback.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    # At Ray's usual low priority, any other busy program would starve the trials.
+    "RAY_worker_niceness": "0",
+    # With a small /dev/shm, keep shared data in the temporary folder instead of refusing.
+    "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_AUTH_MODE": "token",
 }
+_ATTACHED = {
+    # One short try, where Ray would spend minutes on an address that is not a cluster's.
+    "RAY_gcs_server_port_wait_time_s": "1",
+    "RAY_py_gcs_connect_timeout_s": "5",
+}
+
+
+def ray_variables(embedded: bool) -> dict[str, str]:
+    if not embedded:
+        return _ALWAYS | _ATTACHED
+    # A token of its own keeps other users out, and spares the home folder Ray's token file.
+    return _ALWAYS | _EMBEDDED | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 @contextmanager
 def ray_environment(embedded: bool) -> Iterator[None]:
-    """Enter before Ray is imported."""
-    changes = dict(_ALWAYS)
-    if embedded:
-        # A token of its own keeps other users out, and spares the home folder Ray's token file.
-        changes |= _EMBEDDED | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    before = {name: os.environ.get(name) for name in changes}
+    """For using Ray in this process: enter before it is imported."""
+    changes = ray_variables(embedded)
+    # Connecting sets the last one.
+    before = {name: os.environ.get(name) for name in (*changes, "PYTHONBREAKPOINT")}
     os.environ.update(changes)
     try:
         yield

@@ -14,15 +14,17 @@ def start_threads(
     task: Task,
     dispatch: Dispatch,
     count: int,
-    until: Callable[[], bool] = lambda: False,
+    needed: Callable[[], bool] = lambda: True,
     foreign_allowed: bool = True,
-) -> list[threading.Thread]:
+) -> None:
     """They are daemons, so that a fit stuck in native code cannot hold the sweep past its time."""
 
     def work() -> None:
         try:
-            while not (dispatch.closed.is_set() or until()):
-                if trial := dispatch.take(foreign_allowed):
+            while not dispatch.closed.is_set():
+                if not needed():
+                    dispatch.closed.wait(10 * _IDLE_SECONDS)
+                elif trial := dispatch.take(foreign_allowed):
                     dispatch.deliver(run_trial(task, trial, dispatch.closed))
                     # The next choice sees this result, which makes a single worker repeatable.
                     dispatch.wait_until_recorded()
@@ -31,9 +33,5 @@ def start_threads(
         except Exception as error:
             dispatch.inbox.put(error)
 
-    threads = [
-        threading.Thread(target=work, name="automl-trial", daemon=True) for _ in range(count)
-    ]
-    for thread in threads:
-        thread.start()
-    return threads
+    for _ in range(count):
+        threading.Thread(target=work, name="automl-trial", daemon=True).start()

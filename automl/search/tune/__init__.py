@@ -1,5 +1,1 @@
-"""The Ray Tune engine: the only code that imports Ray."""
-
-from automl.search.tune.driver import run
-
-__all__ = ["run"]
+"""The Ray Tune engine: the only code that imports Ray. `automl.search.host` runs it."""

@@ -1,33 +1,15 @@
-"""Starts a private Ray, or joins one that is running."""
+"""Joins a Ray that is running."""
 
 import gc
 import logging
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from unittest.mock import patch
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-import psutil
 import ray
-from ray._private import node, ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._private import services
 
-# Ray adds about 70 characters to its folder for sockets, whose paths end at 103.
-_MAX_TEMPORARY_PATH = 18
-# The API server asks cloud metadata addresses where it runs. The others only cost start-up time.
-_UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    parent = tempfile.gettempdir()
-    if len(parent.encode()) > _MAX_TEMPORARY_PATH and Path("/tmp").is_dir():
-        parent = "/tmp"
-    with tempfile.TemporaryDirectory(
-        prefix="aml", dir=parent, ignore_cleanup_errors=True
-    ) as folder:
-        yield Path(folder)
+from automl.errors import SearchError
 
 
 @contextmanager
@@ -40,60 +22,28 @@ def quiet_logs() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def embedded(cpus: int, folder: Path) -> Iterator[None]:
-    """A Ray on loopback only, with nothing left of it afterwards."""
-    tokens = AuthenticationTokenLoader.instance()
-    with ExitStack() as stack:
-        # Ray reads this once, and the caller may have imported it before us.
-        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        for method in _UNWANTED_PROCESSES:
-            stack.enter_context(patch.object(node.Node, method, lambda *_, **__: None))
-        tokens.reset_cache()
-        stack.callback(tokens.reset_cache)
-        stack.callback(_shut_down)
+def connect(address: str | None, runtime_env: dict[str, Any] | None = None) -> None:
+    if not services.find_node_ids():
+        # Ray would look for one for a minute.
+        raise SearchError(
+            "No Ray node runs on this machine. Run the command on a node of the cluster, "
+            "join it with `ray start --address ADDRESS --num-cpus 0`, or use `ray job submit`."
+        )
+    try:
         ray.init(
-            address="local",
-            num_cpus=cpus,
-            num_gpus=0,
-            include_dashboard=False,
+            address=address,
+            runtime_env=runtime_env or None,
             log_to_driver=False,
             logging_level=logging.CRITICAL,
-            _temp_dir=str(folder),
         )
-        yield
-
-
-def _shut_down() -> None:
-    """Ray's own shutdown waits a second for each process that has nothing to save."""
-    processes = []
-    if (head := ray._private.worker._global_node) is not None:
-        for infos in head.all_processes.values():
-            for info in infos:
-                with suppress(psutil.Error):
-                    parent = psutil.Process(info.process.pid)
-                    processes += [parent, *parent.children(recursive=True)]
-    kill_all = node.Node.kill_all_processes
-
-    def kill_at_once(self: node.Node, **_: object) -> None:
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-        kill_all(self, check_alive=False, wait=True)
-
-    with patch.object(node.Node, "kill_all_processes", kill_at_once):
-        _disconnect()
-
-
-def _disconnect() -> None:
-    # If another thread collects an ObjectRef in mid-shutdown, Ray ends the whole process.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        ray.shutdown()
-    finally:
-        if collecting:
-            gc.enable()
+    except ray.exceptions.AuthenticationError as error:
+        raise SearchError(
+            f"The Ray cluster at {address} needs its token. "
+            "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN as on its head."
+        ) from error
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:400]
+        raise SearchError(f"Cannot use the Ray cluster at {address}. {cause}") from error
 
 
 @contextmanager
@@ -102,8 +52,15 @@ def attached(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL)
+    connect(address)
     try:
         yield
     finally:
-        _disconnect()
+        # If another thread collects an ObjectRef in mid-shutdown, Ray ends the whole process.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            ray.shutdown()
+        finally:
+            if collecting:
+                gc.enable()

@@ -1,0 +1,135 @@
+"""Packs a task for workers, with whatever it needs of the user's own modules."""
+
+import ast
+import importlib.abc
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import io
+import pickle
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from automl.families.base import Family
+
+# Modules that every worker needs, and the distributions whose versions have to agree.
+_DISTRIBUTIONS = {"automl": "automl-sweeper", "sklearn": "scikit-learn"}
+_ALWAYS_NEEDED = ("automl", "lightgbm", "numpy", "pandas", "scipy", "sklearn")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    task: bytes
+    arrays: Sequence[Any]  # kept out of the pickle, so that a node's workers share one copy
+    sources: dict[str, tuple[str, bytes]]  # the user's modules: each one's path and text
+    packages: dict[str, tuple[str, str | None]]  # each needed module's distribution and version
+
+    @classmethod
+    def pack(cls, task: Any, families: Iterable[Family]) -> "Parcel":
+        arrays: list[pickle.PickleBuffer] = []
+        content = io.BytesIO()
+        pickler = _NotingPickler(content, protocol=5, buffer_callback=arrays.append)
+        pickler.dump(task)
+        packed, needed = content.getvalue(), {*_ALWAYS_NEEDED}
+        shared = [pickle.PickleBuffer(array.raw()) for array in arrays]
+        for family in families:
+            pickler.dump(family)
+            needed |= {*family.needs[1:], *["skops"] * family.foreign}
+        sources = _own_sources(pickler.modules)
+        needed |= pickler.modules & sys.modules.keys()
+        needed -= {"__main__", *sources, *sys.stdlib_module_names}
+        packages = {name: _distribution(name) for name in sorted(needed)}
+        return cls(packed, shared, sources, packages)
+
+    def open(self) -> Any:
+        sys.meta_path.insert(0, _SourceFinder(self.sources))
+        return pickle.loads(self.task, buffers=self.arrays)
+
+
+class _NotingPickler(cloudpickle.Pickler):
+    """Notes the top-level modules that the pickle will import."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__.partition(".")[0])
+        elif isinstance(value, type | FunctionType) and value.__module__:
+            self.modules.add(value.__module__.partition(".")[0])
+        return super().reducer_override(value)
+
+
+def _distribution(module: str) -> tuple[str, str | None]:
+    name = _DISTRIBUTIONS.get(module, module)
+    try:
+        return name, importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return name, None
+
+
+def _own_sources(modules: set[str]) -> dict[str, tuple[str, bytes]]:
+    """Those in the working folder or beside the script, and all that they import from there."""
+    roots = {Path.cwd().resolve(), Path(sys.path[0]).resolve()}
+    sources, seen = {}, {"automl", "__main__"}
+    waiting = modules - seen
+    while waiting:
+        seen.add(top := waiting.pop())
+        for name, path in _files_of(top, roots):
+            sources[name] = str(path), path.read_bytes()
+            waiting |= _imported_by(sources[name][1]) - seen
+    return sources
+
+
+def _files_of(module: str, roots: set[Path]) -> Iterator[tuple[str, Path]]:
+    try:
+        spec = importlib.util.find_spec(module)
+    except ValueError:  # made at run time, so it has no file
+        return
+    if spec is None or not (spec.has_location or spec.submodule_search_locations):
+        return
+    for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]):
+        if place.parent.resolve() in roots:
+            for path in [place, *place.rglob("*.py")]:
+                if path.suffix == ".py":
+                    name = ".".join(path.relative_to(place.parent).with_suffix("").parts)
+                    yield name.removesuffix(".__init__"), path
+
+
+def _imported_by(source: bytes) -> set[str]:
+    names = []
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+class _SourceFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
+        self.sources = sources
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> importlib.machinery.ModuleSpec | None:
+        has_children = any(other.startswith(f"{name}.") for other in self.sources)
+        if name not in self.sources:
+            spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+            return spec if has_children else None
+        path = Path(self.sources[name][0])
+        folders = [str(path.parent)] if path.stem == "__init__" else None
+        return importlib.util.spec_from_file_location(
+            name, path, loader=self, submodule_search_locations=folders
+        )
+
+    def exec_module(self, module: ModuleType) -> None:
+        path, text = self.sources[module.__name__]
+        exec(compile(text, path, "exec"), vars(module))
