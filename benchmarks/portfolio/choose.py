@@ -43,7 +43,7 @@ class Table:
         return loss / 2 if self.surrogate.kind == "squared" else loss
 
     def with_each(self, blend, chosen=slice(None)):
-        """The blend with each candidate mixed in; each half takes the share the other half likes."""
+        """The blend with each candidate mixed in; each half takes the share the other likes."""
         gaps = self.reduced[chosen] - blend
         halves = slice(0, len(blend) // 2), slice(len(blend) // 2, None)
         mixed = np.empty_like(gaps)

@@ -70,7 +70,7 @@ def result_file(cache: Path, table: str, candidate) -> Path:
 
 
 def _task(suite: Path, entry):
-    """The table's task, cut to its first folds, and the factor from their cost to a whole trial's."""
+    """The table's task, cut to its first folds, and all folds' cost over theirs."""
     table = pd.read_parquet(suite / entry["train"])
     sample = table.sample(min(len(table), MAX_ROWS), random_state=0)
     kind = "regression" if entry["kind"] == "regression" else "classification"
