@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # A plain list stands in for a Series when there are few rows: pandas costs more than the work.
-Cells = pd.Series | list[Any]
+Cells: TypeAlias = pd.Series | list[Any]
 
 # In lower case. They mean "missing" only among numbers, dates and booleans.
 MISSING_WORDS = frozenset(
@@ -38,7 +38,7 @@ NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
 _THREADED_ROWS = 50_000
 _FRACTION = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+|,\d{1,2}|,\d{4,})"
 _IS_FRACTION = re.compile(_FRACTION).fullmatch
-_MAY_CHANGE = rf"^$|^[^!-~]|[^!-~]$|[^ -~]|^{_FRACTION}$|^(?i:true|false)$"
+_MAY_CHANGE = rf"^$|^ | $|  |[^ -~]|^{_FRACTION}$|^(?i:true|false)$"
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ def is_missing(cell: Any) -> bool:
 def canonical(cell: Any) -> str | None:
     """One spelling for a label: 1, 1.0 and " 1" agree, while "01" stays apart."""
     if isinstance(cell, str):
-        text = cell.strip()
+        text = " ".join((cell if cell.isascii() else unicodedata.normalize("NFKC", cell)).split())
         if _IS_FRACTION(text):
             return canonical(float(text.replace(",", ".")))
         if text.lower() in ("true", "false"):
             return text.lower()
-        return (text if text.isascii() else unicodedata.normalize("NFC", text)) or None
+        return text or None
     if is_missing(cell):
         return None
     if isinstance(cell, bool | np.bool_):
@@ -173,8 +173,12 @@ def take(cells: pd.Series, rows: np.ndarray | None) -> pd.Series:
     if rows is None or len(rows) == len(cells):
         return cells
     if is_text(cells):
-        # Arrow's take would first join all chunks of the column.
-        wanted = np.zeros(len(cells), bool)
-        wanted[rows] = True
-        return pd.Series(cells.array[wanted], name=cells.name, copy=False)
+        # Arrow's own take would first join all chunks of the column.
+        text = arrow_text(cells)
+        starts = np.cumsum([0, *map(len, text.chunks)])
+        parts = zip(
+            text.chunks, np.split(rows, np.searchsorted(rows, starts[1:-1])), starts, strict=False
+        )
+        taken = pa.chunked_array([chunk.take(at - start) for chunk, at, start in parts], text.type)
+        return pd.Series(taken, dtype="str", name=cells.name)
     return pd.Series(cells.array.take(rows), name=cells.name, dtype=cells.dtype, copy=False)

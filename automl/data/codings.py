@@ -96,16 +96,30 @@ class CategoryCoding(Coding):
         padded = [level for level in self.levels if level[0] == "0" and level.isdecimal()]
         return {level.lstrip("0") or "0": exact[level] for level in padded[::-1]} | exact
 
+    @cached_property
+    def _loose_codes(self) -> dict[str, int]:
+        return {loosely(level): code for code, level in reversed(list(enumerate(self.levels)))}
+
+    def code(self, label: str | None) -> float:
+        """A canonical label's code. An unseen one may still be a known word in another case."""
+        if (code := self.codes.get(label)) is not None:
+            return code
+        return np.nan if label is None else self._loose_codes.get(loosely(label), np.nan)
+
     def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
-        find = self.codes.get
         if isinstance(cells, list):
-            return [[find(canonical(cell), np.nan) for cell in cells]]
+            return [[self.code(canonical(cell)) for cell in cells]]
         rows, labels = factorize(cells)
-        codes = [find(label, np.nan) for label in labels.to_pylist()]
+        codes = [self.code(label) for label in labels.to_pylist()]
         return [np.array([*codes, np.nan], np.float32)[rows]]
 
     def example(self, share: float) -> str | None:
         return self.levels[int(share * min(len(self.levels), 8))] if self.levels else None
+
+
+def loosely(label: str) -> str:
+    """A label without its case or full stop, unless it is short enough to be a code."""
+    return label.casefold().removesuffix(".") if len(label) > 2 else label
 
 
 def _since(moments: np.ndarray, unit: str) -> np.ndarray:

@@ -137,6 +137,7 @@ def inspect(table: pd.DataFrame, options: ColumnOptions, with_text: bool = True)
     findings += quality.check_markers(evidence.markers) + quality.check_rows(
         y, target if supervised else None
     )
+    findings += quality.check_spellings(encoder, target)
     scores = evidence.scores if supervised else {}
     return Inspection(schema, encoder, target, rows, held_rows, y, roles, groups, scores, findings)
 

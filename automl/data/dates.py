@@ -53,6 +53,8 @@ _OFFSET = (
     r"(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)(?P<year> \d{4})?$"
 )
 _IS_PLAIN = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?").fullmatch
+_DAY_NUMBER = r"^[1-6]\d{4}(?:[.,]\d+)?$"  # a spreadsheet's date that lost its format
+_DAY_ZERO = np.datetime64("1899-12-30")
 _UNIT = "datetime64[us]"
 _MOST_FORMATS = 6
 AS_GIVEN = "as given"
@@ -150,6 +152,9 @@ def _split_offsets(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _read_clock_times(text: pa.Array) -> np.ndarray:
     values = _to_datetime(text, "ISO8601", matches(text, r"^\d{4}(?:$|-\d|\d{4})"))
+    if (counted := matches(text, _DAY_NUMBER)).any():
+        days = pc.replace_substring(text.filter(counted), ",", ".").cast(pa.float64()).to_numpy()
+        values[counted] = _DAY_ZERO + np.round(days * 86400).astype("timedelta64[s]")
     left = np.isnat(values) & matches(text, DATE_SHAPE)
     if not left.any():
         return values

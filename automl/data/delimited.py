@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -25,7 +26,7 @@ _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it may be a decimal mar
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # Offered every encoding, the detector reads a lone "é" as Cyrillic or Chinese.
 _ENCODINGS = {
-    rb"\0": ["utf_16", "utf_32", "utf_16_le"],
+    rb"\0[^\0]?\0|^\xff\xfe|^\xfe\xff": ["utf_16", "utf_32", "utf_16_le"],
     rb"[\x80-\xff]{4}": ["utf_8", "cp1252", "cp1251", "cp932", "gb18030"],
     rb"": ["utf_8", "cp1252"],
 }
@@ -103,7 +104,7 @@ def _inspect(path: Path, name: str, options: ReadOptions) -> _Sheet:
     if max(map(len, lines)) >= MOST_ROW_BYTES:
         raise DataError(f"{name} has a line of over {MOST_ROW_BYTES >> 20} MiB, the limit.")
     if "\0" in head or re.match(r"(?i)\s*<(!doctype|html|\?xml)", head):
-        raise DataError(f"{name} is not a table: it holds binary data or a web page.")
+        raise DataError(f"{name} is not a table: it holds NUL bytes or is a web page.")
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])  # Excel's own hint
     if declared:
         lines[0] = "\n"
@@ -135,7 +136,10 @@ def _separator(lines: list[str]) -> str:
     csv.Sniffer is misled by title rows and decimal commas, which this has to see past.
     """
 
+    @cache
     def agreement(separator: str) -> float:
+        if not any(separator in line for line in lines):
+            return 0
         widths = Counter(len(record) for record in _records(lines, separator, True) if record)
         several = [count for width, count in widths.items() if width > 1]
         if sum(several) <= widths.total() / 2:

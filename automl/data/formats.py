@@ -77,7 +77,7 @@ def read_workbook(path: Path, name: str, options: ReadOptions, rows: int | None)
         hint = did_you_mean(options.sheet, book.sheet_names)
         raise DataError(f"{name} has no sheet {options.sheet!r}.{hint}")
     for sheet in [options.sheet] if options.sheet else book.sheet_names:
-        cells = book.get_sheet_by_name(sheet).to_python()
+        cells = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
         if cells := [[_sheet_cell(cell) for cell in row] for row in cells]:
             break
     else:

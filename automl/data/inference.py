@@ -15,12 +15,13 @@ from automl.data.cells import (
     among,
     arrow_text,
     factorize,
+    is_text,
     matches,
     spread,
     take,
 )
 from automl.data.dates import AS_GIVEN, DATE_SHAPE, zone_name
-from automl.data.numbers import read_numbers
+from automl.data.numbers import read_numbers, shared_unit, without_unit
 from automl.data.style import Style
 from automl.errors import DataError, listing
 from automl.settings.columns import ColumnType
@@ -41,11 +42,18 @@ class Typed(NamedTuple):
     convention: str | None = None
     zone: str | None = None
     lenient: bool = False
+    unit: str | None = None
 
 
 def infer_column(
     name: str, cells: pd.Series, style: Style, forced: ColumnType | None, keep: bool
 ) -> Typed:
+    kind = forced or written_type(cells)
+    unit = shared_unit(_sample(cells)) if _may_have_unit(name, cells, kind, forced) else None
+    if unit:
+        reading = style.numbers(name, without_unit(cells, unit))
+        if forced or not reading.unread or _strays_are_slips(reading):
+            return _typed("number", reading)._replace(unit=unit)
     if forced in ("number", "boolean", "date"):
         reading = _read(name, cells, style, forced)
         if reading.unread and pd.isna(reading.values).all():
@@ -56,9 +64,10 @@ def infer_column(
         return _typed(forced, reading)
     if forced:
         return Typed(forced)
-    kind = written_type(cells)
     if kind:
         reading = _read(name, cells, style, kind)
+        if kind == "number" and _are_day_numbers(name, reading.values):
+            kind, reading = "date", _read(name, cells, style, "date")
         if not reading.unread or _strays_are_slips(reading):
             return _typed(_refine(name, kind, reading, keep), reading)
     return Typed(_label_type(name, cells, keep))
@@ -79,7 +88,10 @@ def written_type(cells: pd.Series) -> ColumnType | None:
         return "number"
     if among(sample, BOOLEAN_WORDS).all():
         return "boolean"
-    if matches(sample, r"(?i)\d|^-?inf$").mean() < _READABLE or matches(sample, _CODE).any():
+    if (
+        matches(sample, r"(?i)[\d\x{FF10}-\x{FF19}]|^-?inf$").mean() < _READABLE
+        or matches(sample, _CODE).any()
+    ):
         return None
     numbers = read_numbers(pd.Series(sample, dtype="str"), None, lambda _: ".")
     if numbers.unread_rows <= (1 - _READABLE) * len(sample):
@@ -92,6 +104,22 @@ def written_type(cells: pd.Series) -> ColumnType | None:
 def named_like_key(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     return bool(words) and (words[-1] in _KEY_WORDS or words[0] in ("id", "zip"))
+
+
+def _may_have_unit(
+    name: str, cells: pd.Series, kind: ColumnType | None, forced: ColumnType | None
+) -> bool:
+    written = is_text(cells) or cells.dtype == object
+    return written and (forced == "number" or (kind is None and not named_like_key(name)))
+
+
+def _are_day_numbers(name: str, values: np.ndarray) -> bool:
+    """Whether a column named as a date holds a spreadsheet's day counts, from 1927 to 2091."""
+    if "date" not in map(str.lower, _WORD.findall(name)):
+        return False
+    return bool(
+        np.fmin.reduce(values, initial=1e5) >= 10_000 and np.fmax.reduce(values, initial=0) < 70_000
+    )
 
 
 def _sample(cells: pd.Series) -> pa.Array:

@@ -29,6 +29,7 @@ _MOST_NOTE_ROWS = 30
 _INSPECTED_COLUMNS = 100  # at each end
 _IS_NUMBER = re.compile(r"[-+($€£¥\u2212 ]*[.,]?\d[\d.,:' \u00a0\u202f]*(?:[eE][-+]?\d+)?[%$€£) ]*")
 _IS_DATE = re.compile(DATE_SHAPE)
+_IS_REMARK = re.compile(r"\S \S+ \S|: |^#|^\W{3,}$")
 _IS_TOTAL = re.compile(r"(?i)(?:grand )?totals?:?|sum|summe|gesamt")
 
 Row = Sequence[Any]
@@ -88,7 +89,10 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
         # Without a header to start from, only a lone phrase is sure to be a title.
         top = next(i for i, cells in kinds.items() if i == top or list(cells.values()) != ["word"])
     names = [" ".join(_spelled(cell).split()) for cell in rows[top]] if header else None
-    return Layout(top + bool(header), names, measured, filled, sum(i < top for i in kinds))
+    below = [kinds.get(top + 1, {}).get(j) for j in measured]
+    has_units = bool(header) and len(body) > 2 and "value" not in below and below.count("word") > 1
+    start = top + bool(header) + has_units
+    return Layout(start, names, measured, filled, sum(i < top for i in kinds) + has_units)
 
 
 def tidy(frames: Iterable[pd.DataFrame], layout: Layout) -> Iterator[pd.DataFrame]:
@@ -116,7 +120,7 @@ def tidy(frames: Iterable[pd.DataFrame], layout: Layout) -> Iterator[pd.DataFram
 
 
 def _rows(count: int) -> str:
-    return f"{count} row{'s' * (count != 1)} of titles, notes or totals"
+    return f"{count} row{'s' * (count != 1)} of titles, units, notes or totals"
 
 
 def _spelled(cell: Any) -> str:
@@ -198,7 +202,7 @@ def _note_rows(frame: pd.DataFrame, layout: Layout) -> int:
     """How many of the last rows are notes or totals."""
     tail = frame.iloc[-_MOST_NOTE_ROWS:].to_numpy(object)[1:][::-1]
     measured = {position for position, j in enumerate(frame.columns) if j in layout.measured}
-    count = 0
+    count, remarks_stand_out = 0, bool(measured) and layout.filled > 2
     for seen, row in enumerate(tail, 1):
         kinds = _kinds(row)
         first = _spelled(row[min(kinds, default=0)]).strip()
@@ -211,7 +215,7 @@ def _note_rows(frame: pd.DataFrame, layout: Layout) -> int:
             count = seen
         elif len(kinds) > max(1, layout.filled / 3) or layout.filled < 2 or "value" in in_measured:
             break
-        elif "word" in in_measured or (layout.filled > 2 and " " in first and measured) or count:
+        elif "word" in in_measured or (remarks_stand_out and _IS_REMARK.search(first)) or count:
             count = seen
     return count
 

@@ -18,6 +18,7 @@ from automl.data.cells import (
     as_series,
     distinct,
     is_missing,
+    is_text,
     matches,
     plain,
     unread_cells,
@@ -41,6 +42,7 @@ _WITH_POINT = (
 _WITH_COMMA = rf"^[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$"
 _SPACED = rf"^[+-]?\d{{1,3}}(?:{_GROUP_GAP}\d{{3}})+(?:[.,]\d+)?$"
 _CLOCK = r"^(?P<h>\d{1,3}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>(?i:[ap]m))?$"
+_WITH_UNIT = rf"^-?(?:0|[1-9][\d.,]*|0[.,]\d+){_GAP}?(?P<unit>[A-Za-zµ°][A-Za-z/²³]{{0,7}})$"
 _IS_PLAIN = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII).fullmatch
 _IS_TWO_WAY = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}").fullmatch
 _PROBE = 64
@@ -69,6 +71,23 @@ def read_numbers(cells: Cells, mark: str | None, settle: Settle) -> Reading:
     values = np.empty(len(cells))
     values[real], values[~real] = objects[real].astype(np.float64), rest.values
     return Reading(values, rest.unread, rest.unread_rows, rest.convention)
+
+
+def shared_unit(text: pa.Array) -> str | None:
+    """The unit, as in "12 kg", if many different cells end in the same one."""
+    measures = text.filter(matches(text, _WITH_UNIT))
+    if len(measures) < len(text) / 2 or len(measures.unique()) <= 10:
+        return None
+    units = pc.extract_regex(measures, _WITH_UNIT).field("unit").unique()
+    return units[0].as_py() if len(units) == 1 else None
+
+
+def without_unit(cells: Cells, unit: str | None) -> Cells:
+    if unit is None:
+        return cells
+    if isinstance(cells, list) or not is_text(cells):
+        return [c.strip().removesuffix(unit).strip() if isinstance(c, str) else c for c in cells]
+    return cells.str.strip().str.removesuffix(unit).str.strip()
 
 
 def _plain_number(cell: Any) -> float | None:
@@ -129,6 +148,7 @@ def _undecorated(text: pa.Array) -> pa.Array:
     if not decorated.any():
         return text
     bare = text.filter(decorated)
+    bare = pc.if_else(matches(bare, "[\uff10-\uff19]"), pc.utf8_normalize(bare, "NFKC"), bare)
     for pattern, replacement in _DECORATIONS:
         bare = pc.replace_substring_regex(bare, pattern, replacement)
     bare = pc.if_else(

@@ -122,7 +122,9 @@ def _date_facts(moments: pd.DatetimeIndex) -> dict[str, Any]:
     def spelled(seconds: float) -> str:
         return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
 
-    dated = {key: facts[key] for key in ("missing", "distinct", "outliers") if key in facts}
+    dated: dict[str, Any] = {
+        key: facts[key] for key in ("missing", "distinct", "outliers") if key in facts
+    }
     if histogram := facts.get("histogram"):
         dated |= {key: spelled(facts[key]) for key in ("min", "median", "max")}
         dated["histogram"] = histogram | {"edges": list(map(spelled, histogram["edges"]))}

@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from automl.data.codings import CategoryCoding, loosely
+from automl.data.encoder import Encoder
 from automl.data.findings import Finding
 from automl.data.schema import Schema
 from automl.data.style import Style, hints
@@ -13,6 +15,7 @@ from automl.errors import listing
 from automl.settings.columns import ColumnOptions
 
 _FEW_ROWS = 100
+_MOST_SPELLINGS = 500
 _RARE_ROWS = 10
 _IMBALANCE = 0.2  # the rarest class's rows over the commonest's
 _MARKER = re.compile(r"-1|-?9{2,}|-9|-[1-9]0{2,}|-?9{2,}[78]|-?9{2,}\.9+")
@@ -31,6 +34,27 @@ def check_reading(table: pd.DataFrame, schema: Schema, options: ColumnOptions) -
                 "those cells, or make the column a category with --types."
             )
             findings.append(Finding("unreadable_values", [column.name], message))
+    return findings
+
+
+def check_spellings(encoder: Encoder, target: Target | None) -> list[Finding]:
+    """Labels that differ only in case or a full stop, and so were probably meant as one."""
+    labels = {
+        name: coding.levels
+        for name, coding in zip(encoder.schema.names, encoder.codings, strict=True)
+        if isinstance(coding, CategoryCoding) and len(coding.levels) <= _MOST_SPELLINGS
+    }
+    if target is not None and target.classes is not None:
+        labels[target.name] = list(map(str, target.classes))
+    findings = []
+    for name, levels in labels.items():
+        first = {loosely(level): level for level in reversed(levels)}
+        if twin := next((level for level in levels if first[loosely(level)] != level), None):
+            message = (
+                f"Column {name!r} has both {first[loosely(twin)]!r} and {twin!r}, which count as "
+                "different values. If they are the same, spell them alike."
+            )
+            findings.append(Finding("spellings", [name], message))
     return findings
 
 

@@ -47,7 +47,7 @@ def read_table(source: Any, options: ReadOptions | None = None) -> pd.DataFrame:
     """The whole table, with distinct text names and its cells as given."""
     if not isinstance(source, str | os.PathLike):
         return _from_memory(source)
-    [table] = _read(os.fspath(source), options or ReadOptions(), None)
+    [table] = _read(os.fspath(source), options or ReadOptions.of({}), None)
     return table.reset_index(drop=True)
 
 
@@ -59,7 +59,7 @@ def read_chunks(
         yield from _pieces(_from_memory(source), rows)
         return
     done, shown = 0, None
-    for frame in _read(os.fspath(source), options or ReadOptions(), rows):
+    for frame in _read(os.fspath(source), options or ReadOptions.of({}), rows):
         if shown is None and "separator" in hints(frame):
             # A short last piece may not show by itself how the file writes numbers and dates.
             style = Style(frame, options)
@@ -84,7 +84,7 @@ def _read(source: str, options: ReadOptions, rows: int | None) -> Iterator[pd.Da
     frames = read_database(source, options.query, rows) if database else None
     empty = True
     for frame in frames or _read_file(source, name, options, rows):
-        check_shape(*frame.shape, name)
+        check_shape(len(frame), frame.shape[1], name)
         add_hints(frame, source=name)
         empty = False
         yield frame

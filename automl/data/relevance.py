@@ -45,6 +45,7 @@ def explained(bins: np.ndarray, y: np.ndarray) -> float:
     No row helps to predict itself, so a column with many values earns nothing by that alone.
     """
     sizes = np.bincount(bins)
+    squares: np.ndarray  # the error of guessing the overall mean, for a row alone in its bin
     if y.dtype.kind == "f":
         centred = y - y.mean()
         total = centred @ centred

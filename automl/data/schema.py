@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from automl.data.cells import Cells, Reading, across_columns, as_series, factorize
 from automl.data.inference import infer_column
+from automl.data.numbers import without_unit
 from automl.data.style import Style
 from automl.errors import DataError, did_you_mean, listing
 from automl.parts import Part
@@ -26,13 +27,14 @@ class Column(Part):
     convention: str | None = None  # the training data's decimal mark or date order
     zone: str | None = None
     lenient: bool = False  # training data had stray text here, so stray text means missing
+    unit: str | None = None  # what follows each number, such as kg
     markers: tuple[float, ...] = ()  # numbers that mean missing
 
     def read(self, cells: Cells, style: Style) -> Reading:
         """A column of numbers, booleans or dates, with whatever could not be read."""
         if self.type == "date":
             return style.dates(self.name, cells, self.zone, self.convention)
-        reading = style.numbers(self.name, cells, self.convention)
+        reading = style.numbers(self.name, without_unit(cells, self.unit), self.convention)
         if not self.markers:
             return reading
         marked = (reading.values[:, None] == self.markers).any(axis=1)

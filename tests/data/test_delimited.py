@@ -37,6 +37,8 @@ def cells(table):
         "Towns, by size\n\n" + CLEAN,
         "Towns,,\nExported,2024-05-01,\n,,\n" + CLEAN,
         "# made by an export\n" + CLEAN + "\nSource: a census\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("area\n", "area\n,thousands,km2\n"),
         CLEAN + "Total,1953,978.1\n",
         CLEAN + CLEAN.splitlines()[0],
         "".join(f",{line}\n" for line in CLEAN.splitlines()),
@@ -123,13 +125,14 @@ def test_what_is_skipped_or_short_is_noted(read):
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3: a quote opens"),
         ('a,b\n1,x\n2,"y\n3,z', "line 3: a quote opens"),
         ("<!DOCTYPE html><html></html>", "web page"),
+        (CLEAN.replace("Os", "O\0s"), "NUL"),
         (bytes(range(256)) * 8, "not a table"),
         (b"\x1f\x8b\x08broken", "Cannot read"),
         (b"PK\x03\x04broken", "Cannot read"),
         (b"PAR1\x15broken", "Cannot read"),
         (",".join(["a"] * 20_001), "20,001 columns; the limit is 20,000"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_files_name_the_cause(read, content, message):
     with pytest.raises(AutoMLError, match=message):

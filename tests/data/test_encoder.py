@@ -61,6 +61,7 @@ def test_a_file_in_another_style_encodes_the_same(table, read):
         seen=table["seen"].dt.tz_convert("UTC"),
         member=table["member"].map({True: "WAHR", False: "FALSCH"}),
         area=pd.to_numeric(table["area"]),
+        colour=table["colour"].str.upper(),
     )
     german = read(restyled.to_csv(sep=";", decimal=",", index=False))
     assert_same(encoder.encode(german), encoder.encode(table))
@@ -91,7 +92,8 @@ def test_date_parts_match_the_calendar():
     when = pd.Series(pd.date_range("1965-12-25", periods=300, freq="1777h"))
     encoder = fit(pd.DataFrame({"t": when}))
     parts = pd.DataFrame(encoder.encode(pd.DataFrame({"t": when})).values, columns=encoder.names)
-    for name in ("month", "day", "weekday", "day of year", "hour"):
+    assert parts["t (weekday)"].tolist() == when.dt.day_of_week.tolist()
+    for name in ("month", "day", "day of year", "hour"):
         assert parts[f"t ({name})"].tolist() == getattr(when.dt, name.replace(" ", "_")).tolist()
     np.testing.assert_allclose(parts["t (hour cos)"], np.cos(when.dt.hour * np.pi / 12), atol=1e-6)
     assert "t (minute)" not in encoder.names

@@ -90,6 +90,13 @@ def test_row_order_and_identifiers(honest, prepared):
     assert "row_id" in prepared(numbered, keep=["row_id"]).encoder.sources
 
 
+def test_spellings_and_stray_text_are_reported(honest, prepared):
+    table = honest.astype({"size": "str"})
+    table.loc[3, ["colour", "size"]] = ["RED", "ask"]
+    findings = {f.check: f.columns for f in prepared(table).findings}
+    assert findings == {"spellings": ["colour"], "unreadable_values": ["size"]}
+
+
 def test_thin_data(honest, prepared):
     table = honest[:60].assign(y=["a"] * 55 + ["b"] * 2 + [None] * 3).sample(frac=1, random_state=0)
     dataset = prepared(table)

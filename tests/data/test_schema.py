@@ -29,6 +29,7 @@ def parsed(cells, **options):
         (["1 234,5", "1\u00a0000", "2'500.5"], [1234.5, 1000, 2500.5]),
         (["$1,200", "-$5", "($7)", "$-2"], [1200, -5, -7, -2]),
         (["3,50 €", "EUR 4", "\u22122", "5-"], [3.5, 4, -2, -5]),
+        (["\uff11\uff12", "3"], [12, 3]),
         (["12.5%", "7 %"], [0.125, 0.07]),
         (["08:30", "1:15 PM", "12:00:00 AM"], [8.5, 13.25, 0]),
         (["Yes", "no", "?", "TRUE", "FALSCH"], [1, 0, NAN, 1, 0]),
@@ -153,6 +154,21 @@ def test_stray_text_is_missing_only_where_training_had_some():
     assert parsed([*numbers, "ask"]).isna().sum() == 1
     with pytest.raises(DataError, match=r"'x' should hold numbers.*'ask'"):
         Schema.infer(pd.DataFrame({"x": numbers})).parse(pd.DataFrame({"x": ["ask"]}))
+
+
+def test_one_unit_throughout_is_read_and_another_is_refused():
+    table = pd.DataFrame({"x": [f"{i},5 kg" for i in range(50)]})
+    schema = Schema.infer(table)
+    assert schema.parse(table)["x"].tolist() == [i + 0.5 for i in range(50)]
+    assert schema.parse(pd.DataFrame({"x": ["3kg", 4]}))["x"].tolist() == [3, 4]
+    with pytest.raises(DataError, match="'3 lb'"):
+        schema.parse(pd.DataFrame({"x": ["3 lb"]}))
+
+
+def test_a_spreadsheets_day_numbers_are_dates_under_such_a_name():
+    table = pd.DataFrame({"OrderDate": [45292, 45292.5], "salary": [45292, 45293]})
+    result = Schema.infer(table).parse(table)
+    assert result.iloc[1].tolist() == [pd.Timestamp("2024-01-01 12:00"), 45293]
 
 
 def test_numbers_that_mean_missing():
