@@ -221,7 +221,8 @@ class _Explainer:
             dates = np.datetime64(coding.origin) + (x * 86400).astype("m8[s]")
             style, axis = style | {"x": dates.astype(str).tolist()}, {"type": "date"}
         traces = [
-            charts.line(x, means[:, index], label * (len(outputs) > 1), colour, **style)
+            charts.line(x, means[:, index], label * (len(outputs) > 1), colour)
+            | style
             | {"marker": {"size": 10 if style["mode"] == "markers" else 5, "color": colour}}
             for colour, (index, label) in zip(charts.COLOURS, outputs.items(), strict=False)
         ]
