@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -21,7 +22,7 @@ from automl.data.cells import canonical
 from automl.data.dataset import LEAST_ROWS
 from automl.data.read import read_table
 from automl.data.target import Target
-from automl.errors import SettingsError
+from automl.errors import DataError, SettingsError
 from automl.settings.columns import ColumnOptions
 
 _ROLES = {"sample_weight": "weight_column", "groups": "group_column"}
@@ -123,7 +124,7 @@ class _Sweeper(BaseEstimator):
             least = LEAST_ROWS if reset else 1
             X = check_array(
                 X,
-                True,
+                "csr",
                 dtype=None,
                 ensure_all_finite=False,
                 ensure_min_samples=least,
@@ -150,11 +151,14 @@ class AutoMLClassifier(ClassifierMixin, _Sweeper):
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         # A sweep reads "?" as missing, and "Yes" and "yes" as one class. Here they are all classes.
-        labels = pd.DataFrame({"target": y})
-        target = Target.infer(labels, ColumnOptions(target="target", task="classification"))
-        columns = [target.code(canonical(label) or "") for label in self.classes_.tolist()]
-        distinct = set(columns) == set(range(len(columns)))
-        self._columns = np.array(columns if distinct else range(len(columns)), int)
+        columns = []
+        with suppress(DataError):
+            options = ColumnOptions.of({"target": "target", "task": self._task})
+            target = Target.infer(pd.DataFrame({"target": y}), options)
+            columns = [target.code(canonical(label) or "") for label in self.classes_.tolist()]
+        in_order = range(len(self.classes_))
+        distinct = set(columns) == set(in_order)
+        self._columns = np.array(columns if distinct else in_order, int)
         return y if distinct else codes
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -117,7 +117,7 @@ class _Export:
         if not self.source.is_dir():
             return "Export from the run folder to be offered an ensemble without them."
         if (choice := self.picker.convertible()) is None:
-            return "No other trial converts either: sweep built-in families too, or use --format mlflow."
+            return "No other trial converts either: sweep more families, or use --format mlflow."
         return (
             f"The best ensemble that converts has {model.card.metric} {choice.entry.score:.5g}, "
             f"against {model.card.score:.5g}. To export it, pass --model {choice.entry.model}."

@@ -72,12 +72,12 @@ def _signature(interface: Interface) -> Any:
     from mlflow.types.schema import ColSpec, Schema
 
     example = interface.example()
-    inputs = [
+    inputs: list[Any] = [
         ColSpec(_input_type(column, example.get(column.name)), column.name, table.required)
         for table in interface.inputs.values()
         for column in table.columns
     ]
-    outputs = [
+    outputs: list[Any] = [
         ColSpec(_OUTPUT_TYPES.get(values.dtype.kind, "string"), name)
         for name, values in interface.answer(example).items()
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from automl.errors import StorageError
+from automl.errors import AutoMLError, StorageError
 from automl.files import atomic_path
 from automl.model.base import Model
 from automl.model.soundness import check_parts
@@ -83,6 +83,12 @@ def _probe_fault(model: Model, expected: np.ndarray) -> str | None:
         # Another processor rounds differently, which shows most in values near zero.
         slack = 1e-4 * np.nanmax(np.abs(expected), initial=1e-2)
         agrees = outputs.shape == expected.shape and np.allclose(outputs, expected, 0, slack, True)
+    except AutoMLError:
+        raise
+    except ModuleNotFoundError as error:
+        raise StorageError(
+            f"This model needs the package {error.name!r}. Install it, or the extra that brings it."
+        ) from error
     except Exception as error:
         return f"it fails on its test rows ({type(error).__name__}: {str(error)[:200]})"
     return None if agrees else "it predicts differently for its test rows"

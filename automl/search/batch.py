@@ -1,14 +1,13 @@
 """Applies a function to a stream of pieces on a Ray cluster, keeping their order."""
 
-import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from automl.errors import AutoMLError, SearchError, SettingsError
+from automl.errors import AutoMLError, SearchError
+from automl.search.engine import check_reachable
 from automl.search.environment import ray_environment
 
-_CONNECT_SECONDS = 5
 # Each piece in flight is held in this machine's memory too.
 _MOST_IN_FLIGHT = 64
 _loaded: dict[str, Callable[[Any], Any]] = {}
@@ -17,7 +16,7 @@ _loaded: dict[str, Callable[[Any], Any]] = {}
 def map_on_ray(
     function: Callable[[Any], Any], pieces: Iterable[Any], address: str
 ) -> Iterator[Any]:
-    _check_reachable(address)
+    check_reachable(address)
     with ray_environment(embedded=False):
         import ray
 
@@ -37,7 +36,7 @@ def map_on_ray(
                         yield _result(ray.get(waiting.popleft()))
                 while waiting:
                     yield _result(ray.get(waiting.popleft()))
-        except (ConnectionError, ray.exceptions.RayError) as error:
+        except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1][:300]
             raise SearchError(f"Ray failed: {cause}") from error
 
@@ -58,20 +57,3 @@ def _result(value: Any) -> Any:
     if isinstance(value, AutoMLError):
         raise value
     return value
-
-
-def _check_reachable(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
-    if address == "auto":
-        return
-    host, _, port = address.rpartition(":")
-    if "://" in address or not (host and port.isdecimal() and int(port) < 2**16):
-        raise SettingsError(
-            "--address takes host:port or auto. From outside the cluster, use `ray job submit`."
-        )
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-    except OSError as error:
-        raise SearchError(
-            f"No Ray cluster answers at {address}: {error.strerror or error}."
-        ) from error

@@ -1,6 +1,7 @@
 """The routes for one model."""
 
 import asyncio
+import io
 from concurrent.futures import Executor
 from typing import Any
 
@@ -52,14 +53,14 @@ def build_app(model: Model, health: dict[str, Any], pool: Executor, max_bytes: i
     )
     async def predict(request: Request) -> Response:
         """Answers in the order of the request's rows, which errors count from 0."""
-        body = bytearray()
+        body = io.BytesIO()
         try:
             async for piece in request.stream():
-                body += piece
-                if len(body) > max_bytes:  # sent in chunks, without a stated length
+                body.write(piece)
+                if body.tell() > max_bytes:  # sent in chunks, without a stated length
                     return too_large(max_bytes)
             # On a thread, so that a big batch holds up neither health checks nor small requests.
-            reply = await asyncio.get_running_loop().run_in_executor(pool, messages.reply, body)
+            reply = await asyncio.wrap_future(pool.submit(messages.reply, body.getvalue()))
         except BadRequest as error:
             return JSONResponse({"detail": error.problems}, 422)
         except ClientDisconnect:

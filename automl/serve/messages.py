@@ -1,6 +1,7 @@
 """The JSON of requests and replies, typed from a model's columns."""
 
 import bisect
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, NotRequired
 
@@ -28,6 +29,7 @@ from automl.model.interface import Input, Interface
 
 MAX_ROWS = 100_000
 _SHOWN_PROBLEMS = 20
+_EXAMPLE_ROWS = 100
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _BLANK = r"\?|NA|N/A"
 _WORDS = "|".join(sorted({f(w) for w in BOOLEAN_WORDS for f in (str, str.title, str.upper)}))
@@ -88,10 +90,9 @@ class Messages:
         for name in interface.options:
             fields[name] = NotRequired[Annotated[StrictFloat, _OPTIONS[name]]]
         # A misspelt option must not pass for none; a row may have columns that are not used.
-        config = ConfigDict(
-            extra="forbid",
-            json_schema_extra={"examples": [{"rows": _records(dict(example.items()))[:500]}]},
-        )
+        sample: Any = {"rows": _records(dict(example.items()))}
+        extra: Any = {"examples": [sample]} if len(example) <= _EXAMPLE_ROWS else {}
+        config = ConfigDict(extra="forbid", json_schema_extra=extra)
         self.request = TypeAdapter(with_config(config)(_typed_dict("Request", fields)))
         self.reply_type = _reply_type(interface.answer(example))
 
@@ -178,8 +179,7 @@ def _unreadable(name: str, table: Input, rows: pd.DataFrame) -> list[Problem]:
 
     for column in table.columns:
         if fault(column, len(rows)):
-            row = bisect.bisect(
-                range(len(rows)), False, key=lambda r, c=column: bool(fault(c, r + 1))
-            )  # type: ignore[misc]
+            counts = range(1, len(rows) + 1)
+            row = bisect.bisect(counts, "", key=functools.partial(fault, column))
             problems.append(_about_cell(name, row, column.name, fault(column, row + 1)))
     return problems

@@ -47,7 +47,8 @@ def _lookup(column: Column, coding: Coding, seen: np.ndarray) -> tuple[np.ndarra
     levels = coding.codes if isinstance(coding, CategoryCoding) else [*BOOLEAN_WORDS, "0", "1"]
     spellings = {"", *seen.ravel()}
     for level in map(str, levels):
-        spellings |= {level, f" {level}", f"{level} ", level.title(), level.upper()}
+        spellings |= {level, f" {level}", f"{level} ", f"{level}."}
+        spellings |= {level.lower(), level.capitalize(), level.title(), level.upper()}
         spellings |= {f"{level}.0", f"{level}.00", f"{level}0", unicodedata.normalize("NFD", level)}
     ordered = pd.Series(sorted(spellings), dtype="str")
     style = Style(pd.DataFrame(), None)

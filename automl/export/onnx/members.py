@@ -10,6 +10,7 @@ from automl.export.onnx.graph import ML, Tensor
 from automl.families.base import Predictor
 from automl.families.baseline import Constant
 from automl.families.design import SOFT_LIMIT, Design
+from automl.families.kernel_ridge import KernelRidge
 from automl.families.lightgbm import LightGBM
 from automl.families.linear import Linear
 from automl.families.naive_bayes import NaiveBayes
@@ -136,6 +137,15 @@ def _support_vectors(machine: SupportVectors, x: Tensor) -> Tensor:
     return _scores(_times((distances * -machine.gamma).then("Exp"), machine.weights), machine.bias)
 
 
+def _kernel_ridge(model: KernelRidge, x: Tensor) -> Tensor:
+    points = _times(_design(model.design, x), model.stretch)
+    distances = (_squared_distances(points, model.vectors) + 1e-6).then("Sqrt")
+    kernel = distances.then("Neg").then("Exp")
+    if model.smooth:
+        kernel = kernel * (distances + 1)
+    return _scores(_times(kernel, model.weights), model.bias)
+
+
 def _neighbours(model: Neighbours, x: Tensor) -> Tensor:
     distances = _squared_distances(_design(model.design, x), model.rows)
     nearest = distances.then("TopK", np.array([model.count + 1]), largest=0, results=2)
@@ -157,5 +167,6 @@ _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     NaiveBayes: _naive_bayes,
     NeuralNetwork: _neural_network,
     SupportVectors: _support_vectors,
+    KernelRidge: _kernel_ridge,
     Neighbours: _neighbours,
 }

@@ -140,7 +140,7 @@ def _compare(model: TabularModel, content: bytes, feed: columns.Feed) -> tuple[f
     # Amounts beyond 10,000 have to agree in their first eight digits.
     wrong = ~(differences <= TOLERANCE * np.maximum(1, np.abs(expected).max() / 1e4)).all(axis=1)
     # A row on the very border may fall either way, so the label must fit the graph's own numbers.
-    wrong |= results[0] != model.columns(found, PredictOptions())["prediction"]
+    wrong |= results[0] != model.columns(found, PredictOptions.of({}))["prediction"]
     if wrong.any():
         raise StorageError(
             f"The graph differs from the native model on {wrong.sum():,} of {len(wrong):,} rows, "
