@@ -19,5 +19,5 @@ def run(args: argparse.Namespace) -> None:
     from automl.run.results import Run
 
     opened = Run(args.folder, args.trust)
-    rewrite_report(opened, options.time_budget)
+    rewrite_report(opened, options)
     print(opened.folder.report_file)

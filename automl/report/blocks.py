@@ -27,6 +27,7 @@ class Cell:
     order: float | None = None  # what it sorts by, if not by its text
     bars: Sequence[float] = ()  # a small histogram, each from 0 to 1
     long: bool = False  # cut to one line until it is clicked
+    opened: bool = False  # long, but shown whole from the start
 
     @classmethod
     def of(cls, value: Any) -> "Cell":

@@ -20,7 +20,9 @@ def compact(values: Any, digits: int = 5) -> list[Any]:
     finite = np.isfinite(array)
     if finite.any() and 1e-15 < (span := np.ptp(array[finite]) or abs(array[finite][0])) < 1e300:
         array = array.round(digits - int(np.ceil(np.log10(span))))
-    return array.tolist() if finite.all() else np.where(finite, array.astype(object), None).tolist()
+    cells = array.astype(object)
+    cells[~finite] = None
+    return cells.tolist()
 
 
 def short(label: object) -> str:

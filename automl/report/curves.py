@@ -13,7 +13,9 @@ _CURVE_CELLS = 400_000
 _CURVE_POINTS = 200
 _CALIBRATION_BINS = 10
 _FEWEST_IN_BIN = 5
+_RARE_BELOW = 0.5  # probabilities that never reach this get finer bins
 _SHARE = {"range": [-0.02, 1.02]}
+_LOG = {"type": "log", "minorloglabels": "complete", "nticks": 6}
 _PERCENT = _SHARE | {"tickformat": ".0%", "hoverformat": ".1%"}
 
 
@@ -29,6 +31,8 @@ def curves(sample: Sample, classes: dict[int, str]) -> list[Chart]:
         for chart, (x, y) in _lines(is_positive, scores, weights).items():
             mode = "lines+markers" if chart in ("calibration", "scores") else "lines"
             traces[chart].append(charts.line(x, y, name, colour, mode=mode))
+    top = min(max(max(trace["x"] + trace["y"], default=1) for trace in traces["calibration"]), 1)
+    reach = _SHARE if top > _RARE_BELOW or not top else {"range": [-0.04 * top, 1.1 * top]}
     diagonal, source = charts.guide([0, 1], [0, 1]), sample.drawn_from(len(points))
     about = {
         "roc": (
@@ -59,13 +63,13 @@ def curves(sample: Sample, classes: dict[int, str]) -> list[Chart]:
             "Calibration",
             "On the dashed line, a probability of 0.8 comes true 80% of the time.",
             [diagonal],
-            charts.axes("predicted probability", "observed share", _SHARE, _SHARE),
+            charts.axes("predicted probability", "observed share", reach, reach),
         ),
         "scores": (
             "Predicted probabilities",
             "The rows behind each point of the calibration chart; near-empty bins are left out.",
             [],
-            charts.axes("predicted probability", "rows", _SHARE, {"type": "log", "dtick": 1}),
+            charts.axes("predicted probability", "rows", reach, _LOG),
         ),
     }
     return [
@@ -78,7 +82,8 @@ def curves(sample: Sample, classes: dict[int, str]) -> list[Chart]:
 def _lines(
     is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    bins = np.minimum(scores * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    top = scores.max() if 0 < scores.max() < _RARE_BELOW else 1
+    bins = np.minimum(scores / top * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     rows, predicted, observed = (np.bincount(bins, weights * v) for v in (1, scores, is_positive))
     filled = (rows > 0) & (np.bincount(bins) >= min(_FEWEST_IN_BIN, len(bins) // 20))
     middles = predicted[filled] / rows[filled]

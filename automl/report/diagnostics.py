@@ -81,7 +81,7 @@ def linear_section(
     explained = fit.term_squares.sum() / np.square(y - y.mean()).sum()
     section.lead = (
         "Not the saved model: an unweighted least-squares fit of the same target, for the "
-        f"diagnostics that only a linear fit has. Its R² is {number(explained, 3)}. "
+        "diagnostics that only a linear fit has. "
         "A missing number is replaced by its column's median."
     )
     if len(chosen) < len(terms):
@@ -94,7 +94,7 @@ def linear_section(
     section.blocks = [
         *residual_charts(fit.fitted, fit.residuals, fit.standardized, "Linear fit", source),
         _leverage(fit, rows, source),
-        _coefficients(fit, names.tolist(), source),
+        _coefficients(fit, names.tolist(), f"R² is {number(explained, 3)}. {source}"),
         _anova(fit, owners, source),
     ]
     return section

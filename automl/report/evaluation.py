@@ -1,7 +1,7 @@
 """Scores one model, or two on the same rows, with bootstrap intervals and a page."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,18 @@ from automl.model.base import Model
 from automl.model.file import load_model
 from automl.model.tabular import TabularModel
 from automl.report import bootstrap
-from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, Tiles, count, number
+from automl.report.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Notes,
+    Section,
+    Table,
+    Tiles,
+    Widget,
+    count,
+    number,
+)
 from automl.report.options import EvaluateOptions
 from automl.report.sample import Sample
 from automl.report.views import view_of
@@ -28,7 +39,7 @@ class _Measured:
     location: str
     model: Model
     sample: Sample
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -114,7 +125,7 @@ def _side_by_side(first: Section, second: Section) -> Section:
     blocks: list[Block] = []
     for pair in zip_longest(first.blocks, second.blocks):
         for letter, block in zip(_LETTERS, pair, strict=True):
-            if block is not None:
+            if isinstance(block, Chart | Table | Widget):
                 block = replace(block, title=f"{letter}: {block.title}")
                 blocks.append(replace(block, wide=False) if isinstance(block, Chart) else block)
     leads = first.lead if first.lead == second.lead else f"A: {first.lead} B: {second.lead}"
@@ -136,10 +147,14 @@ def evaluate(
             location,
             each,
             view_of(each.card.task).measure(each, table, given, f"of {source}"),
-            each.warnings(table, **predicting) if isinstance(each, TabularModel) else [],
         )
         for location, each in models
     ]
+    for each in measured:
+        if isinstance(each.model, TabularModel):
+            each.warnings = each.model.warnings(table, **predicting)
+            if unscored := len(table) - len(each.sample):
+                each.warnings.append(f"Not scored, for lack of a target: {count(unscored, 'row')}.")
     samples = [each.sample for each in measured]
     if samples[0].subject != samples[-1].subject or len(samples[0]) != len(samples[-1]):
         raise SettingsError(
@@ -152,7 +167,7 @@ def evaluate(
     ]
     if against is not None:
         results.append((results[0][0] - results[1][0], results[0][1] - results[1][1]))
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, (scores, resampled) in zip(("score", "other", "difference"), results, strict=False):
         prefix = "" if name == "score" else f"{name}_"
         lower, upper = bootstrap.intervals(resampled)

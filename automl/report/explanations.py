@@ -14,6 +14,7 @@ from automl.model.tabular import TabularModel
 from automl.model.vote import Vote
 from automl.report import charts
 from automl.report.blocks import Chart, Notes, Section, count
+from automl.report.request import Request
 from automl.report.sample import Score
 from automl.run.results import Run
 from automl.run.snapshot import Job
@@ -21,6 +22,7 @@ from automl.tasks.tabular import Tabular
 
 _LEAST_SECONDS = 0.1
 _POOL_ROWS = 4000
+_ENCODED_PER_SECOND = 6000  # rows; leaves most of the time for predicting, even with text
 _MOST_SHUFFLES = 5
 _FEWEST_ROWS = 100  # an importance from fewer is noise
 _TIMED_ROWS = 48
@@ -39,19 +41,17 @@ class _Fold:
     rows: np.ndarray  # in the pool: those that this fit left out
 
 
-def explanations(
-    run: Run, job: Job, score: Score, outputs: dict[int, str], unit: str, seconds: float
-) -> Section:
+def explanations(request: Request, score: Score, outputs: dict[int, str], unit: str) -> Section:
     """Partial dependence shows the named columns of the predictions, `outputs`, in `unit`."""
     section = Section("Explanations", lead="What the saved model relies on, in your own columns.")
-    if seconds >= _LEAST_SECONDS:
-        explainer = _Explainer(run, job, time.monotonic() + seconds)
+    if request.deadline - time.monotonic() >= _LEAST_SECONDS:
+        explainer = _Explainer(request.run, request.job, request.deadline)
         if ranking := explainer.importance(score):
             section.blocks = [ranking[1], *explainer.dependence(ranking[0], outputs, unit)]
         if not explainer.hurried:
             return section
     left_out = "These are from fewer rows or columns than usual" if section.blocks else "Left out"
-    command = f"automl report {shlex.quote(str(run.path))}"
+    command = f"automl report {shlex.quote(str(request.run.path))}"
     section.blocks.append(Notes([f"{left_out}, to save time. `{command}` adds the rest."]))
     return section
 
@@ -72,6 +72,8 @@ class _Explainer:
         fit = np.repeat(np.arange(len(sizes)), sizes) - (len(sizes) - len(predictors[0]))
         usable = np.flatnonzero(fit >= 0)
         most = min(_POOL_ROWS, BLOCK_CELLS // len(self.model.encoder.names), len(usable))
+        if (affordable := (deadline - time.monotonic()) * _ENCODED_PER_SECOND) < most:
+            most, self.hurried = max(int(affordable), 1), True
         self.points = self.random.choice(usable, most, replace=False)
         rows = self.task.dataset.rows[self.task.scored_rows[self.points]]
         self.mixer = Mixer.of(self.model.encoder, (job.table.iloc[rows], job.settings))
@@ -140,7 +142,7 @@ class _Explainer:
             # The first change takes a row's own cell, and so gives the score to compare with.
             outputs.append(self.predict(fold, rows, np.r_[0, columns], np.vstack([rows, donors])))
             used.append(rows)
-        if sum(map(len, used)) < min(_FEWEST_ROWS, wanted // 2):
+        if sum(map(len, used)) < min(_FEWEST_ROWS, len(self.task.truth) // 2):
             return None
         rows, metric = np.concatenate(used), self.task.metric
         truth = self.task.truth.take(self.points[rows])
@@ -175,7 +177,7 @@ class _Explainer:
         columns = np.repeat(list(grids), [len(grid) for grid in grids.values()])
         donors = np.concatenate(list(grids.values()))[:, None]
         parts = self.shares(min(_DEPENDENCE_ROWS, len(self.points)), len(columns), 0.9)
-        if sum(len(rows) for _, rows in parts) < min(20, len(self.points) // 2):
+        if sum(len(rows) for _, rows in parts) < min(20, len(self.task.truth) // 2):
             return []
         rows = np.concatenate([rows for _, rows in parts])
         predicted = np.concatenate([self.predict(*part, columns, donors) for part in parts], axis=1)

@@ -26,10 +26,9 @@ def _value(value: Any) -> str:
     return number(value, 3) if isinstance(value, float) else str(value)
 
 
-def leaderboard_section(table: pd.DataFrame, info: RunInfo) -> Section:
+def leaderboard_section(table: pd.DataFrame, info: RunInfo, metrics: list[str]) -> Section:
     shown = table[(np.arange(len(table)) < _MOST_ROWS) | table["selected"]]
-    names = list(table.columns)
-    others = [n for n in names[names.index("status") + 1 : -4] if n != info.metric]
+    others = [name for name in metrics if name != info.metric and name in table]
     rows = []
     for row in shown.to_dict("records"):
         finished = row["status"] == "ok"

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from automl.errors import SettingsError
-from automl.settings.base import Duration, Options
+from automl.settings.base import Duration, Names, Options
 from automl.settings.predicting import PredictOptions
 
 
@@ -19,6 +19,7 @@ class ReportOptions(Options):
     time_budget: Duration | None = Field(
         None, description="seconds for the explanations, or 5m (default: as long as they take)"
     )
+    series: Names = Field([], description="forecast series to include; join several ids with /")
 
 
 def check_page_path(path: Path | None) -> None:

@@ -7,15 +7,17 @@ from typing import Any
 
 from automl.data.cells import spread
 from automl.data.profile import profile
-from automl.errors import AutoMLError
+from automl.errors import AutoMLError, SettingsError
 from automl.leaderboard.ensembles import Choice, Ensembler
 from automl.leaderboard.entry import BASELINE, Entry
 from automl.leaderboard.ranking import leaderboard_table, ranked
 from automl.model.tabular import TabularModel
 from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, count, number
 from automl.report.models import comparison_section, leaderboard_section
+from automl.report.options import ReportOptions
 from automl.report.page import write_page
 from automl.report.profile import columns_table, guardrail_notes
+from automl.report.request import Request
 from automl.report.views import view_of
 from automl.run.journal import Verdict
 from automl.run.results import Run
@@ -35,32 +37,36 @@ _NOT_PATHS = ("the table", "standard input")
 def write_sweep_report(run: Run, job: Job, choice: Choice, seconds: float) -> None:
     """Write the page at the end of a sweep, with the explanations that fit in `seconds`."""
     seconds = min(seconds - _WRITING_SECONDS, _UNTIMED_SECONDS)
-    _write(run, job, choice, time.monotonic() + seconds)
+    _write(Request(run, job, choice, time.monotonic() + seconds))
 
 
-def rewrite_report(run: Run, seconds: float | None = None) -> None:
-    """Write a stored run's page again, with every explanation or those that fit in `seconds`."""
+def rewrite_report(run: Run, options: ReportOptions) -> None:
+    """Write a stored run's page again, with every explanation or those that fit its budget."""
     with run.folder.locked():
         name = run.model.card.name
         job = restore_job(run.folder, {}, run.trust)
+        if options.series and not job.settings.id_columns:
+            raise SettingsError("--series is for a forecast with --id-columns.")
         kept = run.folder.kept(run.folder.journal.trials())
         choice = Ensembler(job.task, *kept, job.settings.max_latency_ms).named(name)
-        _write(run, job, choice, time.monotonic() + (seconds or math.inf))
+        deadline = time.monotonic() + (options.time_budget or math.inf)
+        _write(Request(run, job, choice, deadline, options.series))
 
 
-def _write(run: Run, job: Job, choice: Choice, deadline: float) -> None:
+def _write(request: Request) -> None:
+    run, job = request.run, request.job
     info, verdict, entries = run.info, run.verdict, run.entries
     view = view_of(info.task)
     table = leaderboard_table(entries, info.greater_is_better, verdict.selected)
     saved = next(entry for entry in entries if entry.model == verdict.selected)
     opening = [
         _summary(run, verdict, entries, saved, view.BASELINE),
-        leaderboard_section(table, info),
+        leaderboard_section(table, info, list(saved.metrics)),
         comparison_section(table, entries, saved, info, view.BASELINE),
     ]
     closing = [_data(run, job), _repeat(run)]
-    particular = view.sweep_sections(run, job, choice, deadline - time.monotonic())
-    title = f"Predicting {job.settings.target}" if view.BASELINE else info.source
+    particular = view.sweep_sections(request)
+    title = f"Predicting {job.settings.target}" if view.BASELINE else info.task.capitalize()
     subtitle = (
         f"{info.source}: {count(len(job.table), 'row')}, {count(job.table.shape[1], 'column')}"
     )
@@ -131,7 +137,7 @@ def _summary(
         blocks.append(Notes(notes))
     if scores := verdict.test_scores:
         shown = [name for name in scores if name in saved.metrics] or list(scores)
-        rows = [
+        rows: list[list[Any]] = [
             ["validation", *(saved.metrics.get(name) for name in shown)],
             ["test", *(scores[name] for name in shown)],
         ]
@@ -153,7 +159,7 @@ def _data(run: Run, job: Job) -> Section:
     types = {column.name: column.type for column in used if column.name in names}
     options = ColumnOptions.model_construct(
         **settings.reading(),
-        types=types,
+        types=types | dict.fromkeys(settings.id_columns, "category"),
         missing=settings.missing,
         drop=[name for name in settings.drop if name in names],
     )
@@ -165,12 +171,10 @@ def _data(run: Run, job: Job) -> Section:
     for column in facts["columns"]:
         role = ("feature" if column["name"] in types else "unused") if used else column["role"]
         column["role"] = roles.get(column["name"], role)
-    caption = f"From all {count(len(table), 'row')}."
-    if table.shape != job.table.shape:
-        caption = (
-            f"From {len(table):,} of {count(len(job.table), 'row')} and {len(names):,} of "
-            f"{count(job.table.shape[1], 'column')}; `automl profile` describes them all."
-        )
+    caption = f"From {len(table):,} of the {count(len(job.table), 'row')}"
+    if len(names) < job.table.shape[1]:
+        caption += f" and {len(names):,} of the {job.table.shape[1]:,} columns"
+    caption += "." if table.shape == job.table.shape else "; `automl profile` describes them all."
     return Section("Data", [*blocks, columns_table(facts, caption)])
 
 

@@ -59,7 +59,10 @@ def test_a_comparison_is_paired(swept, command, hostile, tmp_path):
         run.folder.data_file,
         hostile["target"],
         drop=[hostile["kind"]],
-        families="linear", max_trials=1, workers=1, quiet=True,
+        families="linear",
+        max_trials=1,
+        workers=1,
+        quiet=True,
         out=tmp_path / "run",
     )
     row = evaluate(run, test_file, worse).table.loc["rmse"]

@@ -6,6 +6,7 @@ import pytest
 
 import automl
 from automl.report.explanations import explanations
+from automl.report.request import Request
 from automl.run.snapshot import restore_job
 
 QUICK = {"workers": 1, "quiet": True, "max_trials": 1}
@@ -13,7 +14,8 @@ QUICK = {"workers": 1, "quiet": True, "max_trials": 1}
 
 def explained(run):
     job = restore_job(run.folder, {})
-    return explanations(run, job, job.task.metric.function, {0: "y"}, "prediction", math.inf).blocks
+    request = Request(run, job, None, math.inf)
+    return explanations(request, job.task.metric.function, {0: "y"}, "prediction").blocks
 
 
 def importance(chart):

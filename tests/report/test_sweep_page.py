@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import shlex
@@ -64,12 +65,19 @@ def test_a_tiny_table_gets_a_page(target, command, tmp_path):
     table = pd.DataFrame({"x": np.arange(len(target)) / 3, "y": target})
     options = {"families": "linear", "max_trials": 1, "workers": 1, "quiet": True}
     run = automl.sweep(table, "y", out=tmp_path / "run", **options)
-    command("report", run.path)
+    assert run.report.exists(), run.verdict.notes
     table[:1].to_csv(tmp_path / "one.csv", index=False)
     command("evaluate", run.path, tmp_path / "one.csv", "--out", tmp_path / "one.html")
     for page in (run.report, tmp_path / "one.html"):
         charts = re.findall(r'<script type="application/json">(.*?)</script>', page.read_text())
         assert charts and all(map(json.loads, charts))
+
+
+def test_a_series_can_be_asked_for(swept, command, hostile):
+    run, smallest = swept("forecasting")[0], hostile["labels"][0]
+    command("report", run.path, "--series", smallest)
+    assert html.unescape(re.search("<option>(.*?) ", run.report.read_text())[1]) == smallest
+    assert "no 'nobody'" in command("report", run.path, "--series", "nobody", status=2)
 
 
 def test_a_page_imports_no_plotting_library(swept):
@@ -89,7 +97,7 @@ def test_the_example_notebook_runs_and_shows_its_run(tmp_path):
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = [output.get("data", {}).get("text/html", "") for output in outputs]
-    assert any("Saved" in html and "<table" in html for html in shown)
+    assert any("Saved" in text and "<table" in text for text in shown)
 
 
 def test_a_run_shows_its_path_as_text_in_jupyter(swept, tmp_path):

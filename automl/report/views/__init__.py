@@ -5,11 +5,9 @@ from typing import Any, Protocol, cast
 
 import pandas as pd
 
-from automl.leaderboard.ensembles import Choice
 from automl.report.blocks import Section
+from automl.report.request import Request
 from automl.report.sample import Sample
-from automl.run.results import Run
-from automl.run.snapshot import Job
 from automl.settings.predicting import PredictOptions
 
 _VIEWS = {
@@ -23,8 +21,8 @@ _VIEWS = {
 class View(Protocol):
     BASELINE: str  # the family that any model should beat; empty if nothing is predicted
 
-    def sweep_sections(self, run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
-        """How the saved model did in validation. Explanations may take `seconds`."""
+    def sweep_sections(self, request: Request) -> list[Section]:
+        """How the saved model did in validation."""
 
     def measure(
         self, model: Any, table: pd.DataFrame, options: PredictOptions, origin: str

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from automl.leaderboard import entry
-from automl.leaderboard.ensembles import Choice
 from automl.metrics import classification as metrics
 from automl.metrics.classification import METRICS, ClassTruth
 from automl.model.supervised import Classifier
@@ -17,9 +16,8 @@ from automl.report import charts
 from automl.report.blocks import Block, Chart, Section, Table, Widget
 from automl.report.curves import curves
 from automl.report.explanations import explanations
+from automl.report.request import Request
 from automl.report.sample import Sample, group_codes, validated
-from automl.run.results import Run
-from automl.run.snapshot import Job
 from automl.settings.predicting import PredictOptions
 
 BASELINE = entry.BASELINE
@@ -31,14 +29,14 @@ _RANKED_CELLS = 1_000_000
 _RARE_ROWS = 200  # of the rarer of two classes, in a resample
 
 
-def sweep_sections(run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
-    model = cast(Classifier, run.model)
-    sample = Sample(job.task.truth, choice.scored, validated(job.task.validation))
+def sweep_sections(request: Request) -> list[Section]:
+    model = cast(Classifier, request.run.model)
+    task = request.job.task
+    sample = Sample(task.truth, request.choice.scored, validated(task.validation))
     shown = {index: str(model.classes_[index]) for index in _curve_classes(sample)}
-    metric = job.task.metric
-    score = partial(metric.function, threshold=model.threshold)
-    explained = explanations(run, job, score, shown, "probability", seconds)
-    return [*sections(model, sample, str(run.path)), explained]
+    score = partial(task.metric.function, threshold=model.threshold)
+    explained = explanations(request, score, shown, "probability")
+    return [*sections(model, sample, str(request.run.path)), explained]
 
 
 def measure(model: Classifier, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:

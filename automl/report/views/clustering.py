@@ -5,15 +5,13 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from automl.leaderboard.ensembles import Choice
 from automl.metrics import clustering
 from automl.metrics.base import Truth
 from automl.model.clusterer import Clusterer
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Chart, Section, Table
+from automl.report.request import Request
 from automl.report.sample import Sample, Score
-from automl.run.results import Run
-from automl.run.snapshot import Job
 from automl.settings.predicting import PredictOptions
 from automl.tasks.clustering import Clustering
 
@@ -22,13 +20,16 @@ _SILHOUETTE_ROWS = 4000
 _PROJECTED_COLUMNS = 300
 
 
-def sweep_sections(run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
-    model, points = cast(Clusterer, run.model), cast(Clustering, job.task).scored
+def sweep_sections(request: Request) -> list[Section]:
+    model, points = cast(Clusterer, request.run.model), cast(Clustering, request.job.task).scored
     origin = "of the table, which the clusters describe"
     (section,) = sections(model, Sample(Truth(points), model.vote.predict(points), origin), "")
     for title, table in model.tables().items():
         rows = [
-            [Cell(value, long=True) if isinstance(value, str) else value for value in row]
+            [
+                Cell(value, long=True, opened=True) if isinstance(value, str) else value
+                for value in row
+            ]
             for row in table.itertuples(index=False)
         ]
         section.blocks.append(Table(title, "From all rows.", list(table.columns), rows))

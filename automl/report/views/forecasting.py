@@ -1,22 +1,21 @@
 """A forecaster's errors. A measured sample's outputs are the forecast, its bounds and deciles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from automl.errors import DataError
-from automl.leaderboard.ensembles import Choice
+from automl.errors import DataError, SettingsError, did_you_mean
 from automl.metrics.forecasting import DECILES, METRICS, ForecastTruth, quantile_loss
 from automl.model.forecaster import Forecaster
 from automl.report import charts
 from automl.report.blocks import Block, Chart, Section, Table, Widget
+from automl.report.request import Request
 from automl.report.sample import Sample, coverage
-from automl.run.results import Run
-from automl.run.snapshot import Job
 from automl.series.grid import history_ends
-from automl.series.panel import spans
+from automl.series.panel import Origins, spans
 from automl.series.tables import future_rows, require_future
 from automl.settings.predicting import PredictOptions
 from automl.tasks.backtests import Scored, against_actuals
@@ -35,6 +34,7 @@ class ForecastSample(Sample):
     scored: Scored
     level: float
     label: str  # for the scored forecasts, in a legend
+    asked: Sequence[int] = ()  # series that the page has to offer
     onward: bool = False  # whether to draw the forecast from the end of the history too
 
     def resampled(self, points: np.ndarray, draws: np.ndarray) -> ForecastTruth:
@@ -44,20 +44,29 @@ class ForecastSample(Sample):
         return replace(truth, series=draws) if self.units is whole.series else truth
 
 
-def sweep_sections(run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
-    model, task = cast(Forecaster, run.model), cast(Forecasting, job.task)
+def sweep_sections(request: Request) -> list[Section]:
+    model, task = cast(Forecaster, request.run.model), cast(Forecasting, request.job.task)
     origin = f"of {task.validation}, each made from the history before it"
     sample = ForecastSample(
         task.truth,
-        choice.scored,
+        request.choice.scored,
         origin,
         _NOUN,
         scored=task.backtests.scored,
         level=model.level,
         label="backtests",
+        asked=_numbers(model, request.series),
         onward=True,
     )
-    return sections(model, sample, str(run.path))
+    return sections(model, sample, str(request.run.path))
+
+
+def _numbers(model: Forecaster, names: Sequence[str]) -> list[int]:
+    known = {_name(model, i): i for i in range(len(model.history.keys))} if names else {}
+    for name in names:
+        if name not in known:
+            raise SettingsError(f"--series: the run has no {name!r}.{did_you_mean(name, known)}")
+    return [known[name] for name in names]
 
 
 def measure(model: Forecaster, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:
@@ -128,7 +137,7 @@ def _means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _name(model: Forecaster, series: int) -> str:
-    return " / ".join(model.history.keys[series]) or model.layout.target
+    return "/".join(model.history.keys[series]) or model.layout.target
 
 
 def _series_picker(
@@ -138,9 +147,11 @@ def _series_picker(
     length = max(_LEAST_HISTORY, 6 * panel.horizon, _DRAWN_POINTS // 20 // len(worst))
     room = max(_DRAWN_POINTS // min(length, int(panel.lengths.max())), 2)
     largest = worst[np.argsort(-np.abs(size[worst]), kind="stable")]
-    wanted = {*worst[: min(_WORST, room // 2)].tolist()}
-    wanted.update(largest[~np.isin(largest, list(wanted))][: room - len(wanted)].tolist())
-    chosen = largest[np.isin(largest, list(wanted))]
+    few = worst[: min(_WORST, room // 2)]
+    listed = np.isin(largest, few) | (np.arange(len(largest)) < room - len(few))
+    listed |= len(largest) <= room
+    chosen = pd.unique(np.append(np.array(sample.asked, int), largest[listed]))
+    mase = np.append(mase, np.full(len(model.history.keys), np.nan))  # some were never scored
 
     shown = np.minimum(panel.lengths[chosen], length)
     firsts = panel.first_steps[chosen] + panel.lengths[chosen] - shown
@@ -149,17 +160,18 @@ def _series_picker(
     origins, mask = scored.origins.take(tested), scored.mask[tested]
     forecasts = np.full(mask.shape, np.nan)
     forecasts[mask] = sample.outputs[scored.spread(tested), 0]
-    groups = {"scored": (origins, forecasts)}
+    groups: dict[str, tuple[Origins, np.ndarray]] = {"scored": (origins, forecasts)}
     caption = sample.drawn_from()
     if sample.onward and _knows_future(model):
         latest = panel.latest().take(chosen)
         groups["onward"] = latest, model.vote.predict(latest).reshape(len(latest), -1)
     elif sample.onward:
-        caption += " The forecast itself needs future values of the known columns: `automl future`."
+        caption += " The forecast itself needs future values of the known columns."
     if sample.onward:
         caption += " The bands were sized on these backtests."
     if len(chosen) < len(worst):
         caption += f" Listed: the largest and the worst, {len(chosen)} of {len(worst):,} series."
+        caption += " `automl report --series` adds others." * sample.onward
 
     entries: dict[int, dict[str, Any]] = {}
     for series, first, count in zip(chosen.tolist(), firsts, shown, strict=True):

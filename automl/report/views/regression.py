@@ -8,16 +8,14 @@ import pandas as pd
 
 from automl.data.cells import spread
 from automl.leaderboard import entry
-from automl.leaderboard.ensembles import Choice
 from automl.metrics.regression import METRICS
 from automl.model.supervised import Regressor
 from automl.report import charts
 from automl.report.blocks import Chart, Section
 from automl.report.diagnostics import LINEAR_ROWS, linear_section, residual_charts
 from automl.report.explanations import explanations
+from automl.report.request import Request
 from automl.report.sample import Sample, coverage, group_codes, validated
-from automl.run.results import Run
-from automl.run.snapshot import Job
 from automl.settings.predicting import PredictOptions
 from automl.tasks.tabular import Tabular
 
@@ -30,15 +28,17 @@ class RegressionSample(Sample):
     linear: tuple[np.ndarray, np.ndarray, np.ndarray, str]
 
 
-def sweep_sections(run: Run, job: Job, choice: Choice, seconds: float) -> list[Section]:
-    model, task = cast(Regressor, run.model), cast(Tabular, job.task)
+def sweep_sections(request: Request) -> list[Section]:
+    model, task = cast(Regressor, request.run.model), cast(Tabular, request.job.task)
     data = task.dataset
     some = spread(len(data.y), LINEAR_ROWS)
     linear = data.features.values[some], data.y[some], data.rows[some], "of the training table"
-    sample = RegressionSample(task.truth, choice.scored, validated(task.validation), linear=linear)
+    sample = RegressionSample(
+        task.truth, request.choice.scored, validated(task.validation), linear=linear
+    )
     shown = {0: model.target.name}
-    explained = explanations(run, job, task.metric.function, shown, "prediction", seconds)
-    errors, linear_fit = sections(model, sample, str(run.path))
+    explained = explanations(request, task.metric.function, shown, "prediction")
+    errors, linear_fit = sections(model, sample, str(request.run.path))
     return [errors, explained, linear_fit]
 
 
