@@ -84,7 +84,9 @@ def as_series(cells: Cells) -> pd.Series:
 
 
 def plain(cells: pd.Series) -> pd.Series:
-    """The column without categorical coding."""
+    """The column without categorical or sparse coding."""
+    if isinstance(cells.dtype, pd.SparseDtype):
+        return cells.sparse.to_dense()
     if isinstance(cells.dtype, pd.CategoricalDtype):
         values = cells.cat.categories.array
         if values.dtype.kind in "iub":

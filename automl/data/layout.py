@@ -78,7 +78,9 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
         return "value" in found and "word" not in found and not headed
 
     first_data = next((i for i in full if is_data(i)), _MOST_TITLE_ROWS + 1)
-    above = [i for i in full if i < first_data] if first_data <= _MOST_TITLE_ROWS else full[:3]
+    above = [i for i in full if i < first_data]
+    if first_data > _MOST_TITLE_ROWS:  # all words: only a blank row can set a wide title apart
+        above = full[:1] if full[0] + 1 in kinds else full[:2]
     top = _likeliest_header(above, kinds) if above else full[0]
     if header is None:
         if measured and not above:

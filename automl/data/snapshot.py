@@ -34,9 +34,7 @@ def write_snapshot(table: pd.DataFrame, path: Path) -> None:
     for name, cells in table.items():
         if isinstance(cells.dtype, pd.CategoricalDtype):
             categorical.append(name)
-            cells = plain(cells)
-        if isinstance(cells.dtype, pd.SparseDtype):
-            cells = cells.sparse.to_dense()
+        cells = plain(cells)
         if cells.dtype.kind in "fiubmM" or is_text(cells):
             arrays[name] = pa.array(cells)
         elif pd.api.types.infer_dtype(cells) == "string":

@@ -68,6 +68,8 @@ def _csv_cells(cells: pd.Series, separator: str) -> pa.Array:
 
 
 def _as_text(cells: pd.Series) -> pa.Array:
+    if cells.dtype == object:  # astype would try to decode bytes
+        cells = cells.map(str, na_action="ignore")
     return arrow_text(cells if is_text(cells) else cells.astype("str")).combine_chunks()
 
 

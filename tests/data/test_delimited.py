@@ -89,6 +89,7 @@ def test_options_override_detection(saved):
         ("low,big\nlow,small\nhigh,big\n", ["col1", "col2"], 3),
         ("  1.5   2\n 12.5  13\n", ["col1", "col2"], 2),
         ("price,size\nlow,small\nhigh,big\n", ["price", "size"], 2),
+        ("a,,c\nu,v,w\nx,y,z\n", ["a", "col2", "c"], 2),
         ("0,1,2\n0.5,0.1,7\n0.2,0.3,8\n", ["0", "1", "2"], 2),
         ("land,2019,2020,2021\nx,5,6,9\ny,1,2,4\n", ["land", "2019", "2020", "2021"], 2),
         (",a,a,a_2\n0,1,2,3\n1,4,5,6\n", ["col1", "a", "a_3", "a_2"], 2),
