@@ -7,7 +7,8 @@ import numpy as np
 from automl.families.base import Params, Shape
 from automl.families.fold import Fold
 
-MAX_ROUNDS = 20_000
+# Rounds times the rate. A target without noise would otherwise grow a model without end.
+MAX_TRAVEL = 160
 MAX_STAGE_CELLS = 4e8
 MAX_LEARNING_RATE = 0.25
 MIN_SAMPLE_ROWS = 20_000
@@ -18,7 +19,7 @@ def stage_rounds(cells: int, learning_rate: float) -> Iterator[int]:
     longest = max(1, int(MAX_STAGE_CELLS / cells))
     shortest = max(2, round(0.4 / learning_rate))
     done = 0
-    while done < MAX_ROUNDS:
+    while done < MAX_TRAVEL / learning_rate:
         rounds = min(max(shortest, done // 12), longest)
         done += rounds
         yield rounds

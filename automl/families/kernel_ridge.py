@@ -81,7 +81,13 @@ def _solve(
     # Tiny entries would breed denormal numbers, which slow the factoring many times over.
     matrix += 1e-9
     np.fill_diagonal(matrix, 1 + ridge)
-    factor = linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)[0]
+    try:
+        factor = linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)[0]
+    except linalg.LinAlgError:
+        # Among near-copies, float32's rounding can outweigh a small ridge.
+        if ridge.min() > 1:
+            raise
+        return _solve(points, targets, 10 * ridge, smooth)
     surprises = linalg.solve_triangular(factor, targets, lower=True, check_finite=False)
     weights = linalg.solve_triangular(factor, surprises, trans=1, lower=True, check_finite=False)
     return weights, targets - factor.diagonal()[:, None] * surprises

@@ -14,8 +14,10 @@ from automl.settings.sweep import Settings
 from automl.tasks.base import Task
 
 FIRST_TRIAL_SECONDS = 2.0
-# Shares of the budget: the most for one trial, and the most that every family gets unasked.
+# Shares of the budget: the most for one trial, the same for a family that is not in the ensemble,
+# and the most that every family gets unasked.
 TRIAL_SHARE = 0.45
+UNPROVEN_SHARE = 0.22
 INTRODUCTION_SHARE = 0.03
 # The claim on time of a family that is not in the ensemble; members claim their weight on top.
 CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.12, 0.05, 0.01
@@ -147,7 +149,7 @@ class Planner:
             if self.task.refits:
                 seconds /= 1 + family.refit_cost / line.fits / self.local_workers
             if not line.space.grid:
-                seconds = min(seconds, self.clock.budget * TRIAL_SHARE)
+                seconds = min(seconds, self.clock.budget * self._share_of(line))
             if self.count == 0 and family.stoppable and not line.space.given:
                 seconds = min(seconds, FIRST_TRIAL_SECONDS)
             seconds = max(seconds, 0.01)
@@ -168,6 +170,11 @@ class Planner:
             line.hopeless_above(),
             must_finish=first,
         )
+
+    def _share_of(self, line: Line) -> float:
+        # Only a fit that can be stopped early makes any use of less time than it needs.
+        unproven = line.space.family.stoppable and line.space.name not in self.weights
+        return UNPROVEN_SHARE if unproven and self.has_model else TRIAL_SHARE
 
     def _all_idle(self) -> bool:
         return all(len(line.tried) == len(line.entries) for line in self.lines.values())

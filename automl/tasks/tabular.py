@@ -20,6 +20,7 @@ from automl.tasks.splits import plan_splits
 # Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
 HOLDOUT_FROM_ROWS = 100_000
 MAX_HOLDOUT_ROWS = 100_000
+_MAX_ADDED_CELLS = 50_000_000
 _MEMO_UP_TO_ROWS = 1_000_000
 
 
@@ -106,7 +107,12 @@ class Tabular(Task):
         idle = set(self.idle_params)
         if not 0 < params.get("top_columns", 0) < self.shape.columns:
             idle.add("top_columns")
-        return {name: value for name, value in params.items() if name not in idle}
+        params = {name: value for name, value in params.items() if name not in idle}
+        room = _MAX_ADDED_CELLS // self.shape.rows
+        for name, columns_each in (("crosses", 1), ("category_pairs", 4)):
+            if params.get(name, 0) * columns_each > room:
+                params[name] = room // columns_each
+        return params
 
     def train(
         self, family: Family, params: Params, fit: int | None, threads: int
