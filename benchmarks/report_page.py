@@ -24,9 +24,9 @@ from benchmarks import many_series
 MOST_SECONDS, MOST_BYTES = 1.5, 7e6
 
 
-def made_up(rows: int, classes: int) -> pd.DataFrame:
+def made_up(rows: int, classes: int, columns: int = 10) -> pd.DataFrame:
     random = np.random.default_rng(0)
-    table = pd.DataFrame(random.normal(size=(rows, 10)).astype(np.float32)).add_prefix("x")
+    table = pd.DataFrame(random.normal(size=(rows, columns)).astype(np.float32)).add_prefix("x")
     table["shop"] = pd.Categorical.from_codes(random.integers(20, size=rows), range(20))
     amount = table.x0 + table.x1 * table.x2 + random.normal(size=rows)
     table["y"] = pd.qcut(amount, classes, labels=False).astype("category") if classes else amount
@@ -38,6 +38,7 @@ CASES = {
     "small": (lambda: made_up(5000, 2), {"target": "y", "families": "lightgbm,linear"}),
     "rows": (lambda: made_up(1_000_000, 2), {"target": "y", "families": "lightgbm,linear"}),
     "amounts": (lambda: made_up(1_000_000, 0), {"target": "y", "families": "lightgbm,linear"}),
+    "wide": (lambda: made_up(3000, 0, 1000), {"target": "y", "families": "lightgbm,linear"}),
     "classes": (lambda: made_up(20_000, 100), {"target": "y", "families": "naive_bayes,linear"}),
     "series": (lambda: many_series.made_up(10_000), FORECAST | {"families": "theta,linear"}),
 }

@@ -4,6 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from automl.data.cells import spread
 from automl.data.codings import CategoryCoding, DateCoding
 from automl.data.encoder import Encoder
 from automl.report import charts
@@ -13,6 +14,7 @@ from automl.report.linear_fit import LinearFit
 
 LINEAR_ROWS = 3000
 _MOST_TERMS = 60
+_SCREENED_ROWS = 400  # to pick the columns of a wide table by
 _MOST_LEVELS = 8
 _QUANTILES = 300
 _INFLUENTIAL = 5
@@ -70,7 +72,12 @@ def linear_section(
 ) -> Section:
     """`values` are encoded rows, and `rows` their positions in the user's table."""
     section = Section("Linear fit")
-    terms = _terms(encoder, values)
+    wanted = set(encoder.sources)
+    if len(wanted) > 2 * _MOST_TERMS:
+        some = spread(len(y), _SCREENED_ROWS)
+        best = np.argsort(-correlations(values[some], y[some]), kind="stable")[: 2 * _MOST_TERMS]
+        wanted = {encoder.sources[index] for index in best}
+    terms = _terms(encoder, values, wanted)
     if len(y) < 6 or not terms or not np.ptp(y):
         return section
     design, room = np.column_stack([cells for *_, cells in terms]), min(_MOST_TERMS, len(y) // 3)
@@ -84,9 +91,9 @@ def linear_section(
         "diagnostics that only a linear fit has. "
         "A missing number is replaced by its column's median."
     )
-    if len(chosen) < len(terms):
+    if len(chosen) < len(terms) or len(wanted) < len(encoder.codings):
         section.lead += (
-            f" It has the {len(chosen)} of {len(terms):,} terms most correlated with the target, "
+            f" It has only the {len(chosen)} terms most correlated with the target, "
             "which flatters their p-values."
         )
     source = f"From a plain linear fit to {count(len(y), 'row')} {origin}."
@@ -100,13 +107,15 @@ def linear_section(
     return section
 
 
-def _terms(encoder: Encoder, values: np.ndarray) -> list[tuple[str, str, np.ndarray]]:
+def _terms(
+    encoder: Encoder, values: np.ndarray, wanted: set[str]
+) -> list[tuple[str, str, np.ndarray]]:
     """For each term: the user's column, its own name, and its value in each row."""
     terms, position = [], 0
     for name, coding in zip(encoder.schema.names, encoder.codings, strict=True):
-        cells = values[:, position].astype(float)
+        cells = values[:, position]
         position += len(coding.suffixes)
-        if (missing := np.isnan(cells)).all():
+        if name not in wanted or (missing := np.isnan(cells)).all():
             continue
         if isinstance(coding, CategoryCoding):
             shown = coding.levels[:_MOST_LEVELS]
@@ -115,7 +124,7 @@ def _terms(encoder: Encoder, values: np.ndarray) -> list[tuple[str, str, np.ndar
         else:
             suffix = " (days)" if isinstance(coding, DateCoding) else coding.suffixes[0]
             if missing.any():
-                cells[missing] = np.median(cells[~missing])
+                cells = np.where(missing, np.median(cells[~missing]), cells)
             terms.append((name, name + suffix, cells))
     return [(owner, name, v.astype(float)) for owner, name, v in terms if v.min() != v.max()]
 

@@ -21,6 +21,7 @@ from automl.run.snapshot import Job
 from automl.tasks.tabular import Tabular
 
 _LEAST_SECONDS = 0.1
+_SECONDS_PER_COLUMN = 5e-4  # to encode it
 _POOL_ROWS = 4000
 _ENCODED_PER_SECOND = 6000  # rows; leaves most of the time for predicting, even with text
 _MOST_SHUFFLES = 5
@@ -44,7 +45,8 @@ class _Fold:
 def explanations(request: Request, score: Score, outputs: dict[int, str], unit: str) -> Section:
     """Partial dependence shows the named columns of the predictions, `outputs`, in `unit`."""
     section = Section("Explanations", lead="What the saved model relies on, in your own columns.")
-    if request.deadline - time.monotonic() >= _LEAST_SECONDS:
+    least = _LEAST_SECONDS + _SECONDS_PER_COLUMN * request.job.task.shape.columns
+    if request.deadline - time.monotonic() >= least:
         explainer = _Explainer(request.run, request.job, request.deadline)
         if ranking := explainer.importance(score):
             section.blocks = [ranking[1], *explainer.dependence(ranking[0], outputs, unit)]
@@ -142,7 +144,7 @@ class _Explainer:
             # The first change takes a row's own cell, and so gives the score to compare with.
             outputs.append(self.predict(fold, rows, np.r_[0, columns], np.vstack([rows, donors])))
             used.append(rows)
-        if sum(map(len, used)) < min(_FEWEST_ROWS, len(self.task.truth) // 2):
+        if self.hurried and sum(map(len, used)) < _FEWEST_ROWS:
             return None
         rows, metric = np.concatenate(used), self.task.metric
         truth = self.task.truth.take(self.points[rows])
@@ -177,7 +179,7 @@ class _Explainer:
         columns = np.repeat(list(grids), [len(grid) for grid in grids.values()])
         donors = np.concatenate(list(grids.values()))[:, None]
         parts = self.shares(min(_DEPENDENCE_ROWS, len(self.points)), len(columns), 0.9)
-        if sum(len(rows) for _, rows in parts) < min(20, len(self.task.truth) // 2):
+        if self.hurried and sum(len(rows) for _, rows in parts) < _FEWEST_ROWS // 5:
             return []
         rows = np.concatenate([rows for _, rows in parts])
         predicted = np.concatenate([self.predict(*part, columns, donors) for part in parts], axis=1)

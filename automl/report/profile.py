@@ -44,7 +44,7 @@ def columns_table(facts: dict[str, Any], caption: str) -> Table:
 def _values(column: dict[str, Any], rows: int) -> str:
     if "median" in column:
         low, middle, high = (
-            value if isinstance(value := column[key], str) else number(value, 5)
+            value.replace("T", " ") if isinstance(value := column[key], str) else number(value, 5)
             for key in ("min", "median", "max")
         )
         return f"{low} to {high}, median {middle}"

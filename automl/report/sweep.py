@@ -117,7 +117,7 @@ def _summary(
     seconds = max((entry.finished_at for entry in entries), default=0.0)
     tiles.append(("Trials", f"{len(trials):,}", f"in {number(seconds, 3)} s"))
     if math.isfinite(saved.predict_ms):
-        tiles.append(("Latency", f"{number(saved.predict_ms, 3)} ms", "to predict one row"))
+        tiles.append(("Latency", f"{number(saved.predict_ms, 2)} ms", "to predict one row"))
     if not verdict.stopped:
         warnings.append(
             "The sweep did not finish, so the charts may include trials that the saved model "
@@ -128,6 +128,12 @@ def _summary(
         blocks.append(Notes(warnings, warning=True))
     notes = [f"The search stopped because {verdict.stopped}."] * bool(verdict.stopped)
     notes += verdict.notes
+    if finished[0].model != saved.model:
+        limited = " It also keeps to --max-latency-ms." * ("max_latency_ms" in info.settings)
+        notes.append(
+            f"{finished[0].model} ranks higher, but luck flatters the best of many scores. "
+            f"The choice of model allows for that.{limited}"
+        )
     guardrails = guardrail_notes(run.guardrails)
     if guardrails.warning:
         blocks.append(guardrails)
@@ -174,7 +180,9 @@ def _data(run: Run, job: Job) -> Section:
     caption = f"From {len(table):,} of the {count(len(job.table), 'row')}"
     if len(names) < job.table.shape[1]:
         caption += f" and {len(names):,} of the {job.table.shape[1]:,} columns"
-    caption += "." if table.shape == job.table.shape else "; `automl profile` describes them all."
+    caption += "; `automl profile` describes them all."
+    if table.shape == job.table.shape:
+        caption = f"From all {count(len(table), 'row')}."
     return Section("Data", [*blocks, columns_table(facts, caption)])
 
 
@@ -210,7 +218,7 @@ def _repeat(run: Run) -> Section:
     caption = "Runs the same sweep again, into a new folder."
     if run.info.settings.get("space"):
         caption += " SPACE.toml stands for your search space, which run.json records."
-    data = " DATA" * isinstance(run.model, TabularModel)
+    data = " DATA" * (isinstance(run.model, TabularModel) or "known_columns" in run.info.settings)
     predict = f"automl predict {shlex.quote(str(run.path))}{data} --out predictions.csv"
     return Section(
         "Commands",

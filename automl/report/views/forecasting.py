@@ -1,5 +1,6 @@
 """A forecaster's errors. A measured sample's outputs are the forecast, its bounds and deciles."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -25,7 +26,9 @@ BASELINE = "seasonal_naive"
 _WORST = 15
 _DRAWN_POINTS = 30_000  # of history, over all series in the page
 _LEAST_HISTORY = 150
+_HORIZONS_OF_HISTORY = 7
 _SERIES_TO_RESAMPLE = 10
+_SLOW_SECONDS = 0.1
 _NOUN = "forecast value"
 
 
@@ -35,6 +38,7 @@ class ForecastSample(Sample):
     level: float
     label: str  # for the scored forecasts, in a legend
     asked: Sequence[int] = ()  # series that the page has to offer
+    most_series: float = np.inf  # that there is time to forecast
     onward: bool = False  # whether to draw the forecast from the end of the history too
 
     def resampled(self, points: np.ndarray, draws: np.ndarray) -> ForecastTruth:
@@ -47,6 +51,9 @@ class ForecastSample(Sample):
 def sweep_sections(request: Request) -> list[Section]:
     model, task = cast(Forecaster, request.run.model), cast(Forecasting, request.job.task)
     origin = f"of {task.validation}, each made from the history before it"
+    # A quick model's latency is the cost of a call, not of a series.
+    latency = request.choice.entry.predict_ms / 1000
+    seconds = max(request.deadline - time.monotonic(), _SLOW_SECONDS)
     sample = ForecastSample(
         task.truth,
         request.choice.scored,
@@ -56,6 +63,7 @@ def sweep_sections(request: Request) -> list[Section]:
         level=model.level,
         label="backtests",
         asked=_numbers(model, request.series),
+        most_series=seconds / latency if latency > _SLOW_SECONDS else np.inf,
         onward=True,
     )
     return sections(model, sample, str(request.run.path))
@@ -144,8 +152,8 @@ def _series_picker(
     model: Forecaster, sample: ForecastSample, worst: np.ndarray, mase: np.ndarray, size: np.ndarray
 ) -> Widget:
     panel, scored = sample.scored.origins.panel, sample.scored
-    length = max(_LEAST_HISTORY, 6 * panel.horizon, _DRAWN_POINTS // 20 // len(worst))
-    room = max(_DRAWN_POINTS // min(length, int(panel.lengths.max())), 2)
+    length = max(_LEAST_HISTORY, _HORIZONS_OF_HISTORY * panel.horizon)
+    room = int(max(min(_DRAWN_POINTS / min(length, panel.lengths.max()), sample.most_series), 2))
     largest = worst[np.argsort(-np.abs(size[worst]), kind="stable")]
     few = worst[: min(_WORST, room // 2)]
     listed = np.isin(largest, few) | (np.arange(len(largest)) < room - len(few))
@@ -190,13 +198,14 @@ def _series_picker(
                 start = int(np.searchsorted(steps, step))
                 entries[series][kind].append([start, *charts.compact(line)])
     times = model.layout.frequency.times(steps)
+    if times.dtype.kind == "M":
+        times = np.datetime_as_string(times, unit="auto")
     data = {
         "target": charts.short(model.layout.target),
         "level": sample.level,
+        "horizon": panel.horizon,
         "label": sample.label,
-        "times": (
-            times.astype("M8[ms]").astype(str) if times.dtype.kind == "M" else times
-        ).tolist(),
+        "times": times.tolist(),
         "series": list(entries.values()),
     }
     title = "History, backtests and forecast" if sample.onward else "Forecasts and actual values"
