@@ -121,9 +121,8 @@ class _Sweep:
             try:
                 return self._finish(self._search())
             except StorageError as error:
-                raise StorageError(
-                    f"{error}\nFinished trials are kept: `automl resume {self.folder.path}` goes on."
-                ) from error
+                advice = f"Finished trials are kept: `automl resume {self.folder.path}` goes on."
+                raise StorageError(f"{error}\n{advice}") from error
 
     def _search(self) -> Reason:
         self.engine.start(self.loop.dispatch)

@@ -219,12 +219,13 @@ class Controller(TuneController):
 
 def run(feed: Feed, folder: Path) -> None:
     """Run trials until this process is ended."""
+    actor_class = ray.remote(Worker)
     changes = [
         (importlib.import_module("ray.tune.tune"), "TuneController", Controller),
         # To count callbacks for usage statistics, which are off, Tune would import MLflow.
         (usage, "tag_callbacks", lambda *_: None),
         # Without Tune's runtime environment, a worker needs no agent and can be an idle one.
-        (class_cache._ActorClassCache, "get", lambda _, __, actor=ray.remote(Worker): actor),
+        (class_cache._ActorClassCache, "get", lambda *_: actor_class),
         # One empty folder for all trials, instead of one each on every node.
         (tune.experiment.trial, "_create_unique_logdir_name", lambda _, name: name),
     ]
