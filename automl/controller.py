@@ -108,6 +108,8 @@ class _Sweep:
         )
         self.pool = Pool(self.task, folder, self.settings.max_latency_ms)
         self.loop = SearchLoop(self.planner, self.pool, self.settings, self.clock)
+        for entry in self.pool.entries:
+            self.progress.count(entry)
         self.trust = names_estimators(self.settings)
 
     def run(self) -> Run:

@@ -17,7 +17,7 @@ from scripts.harness import write_space
 
 PENGUINS = ["penguins", "--target", "species", "--folds", 2]
 GRID = """[families.lightgbm]
-num_leaves = [15, 20, 25, 30]
+num_leaves = [6, 8, 10, 12, 14, 16, 18, 20]
 feature_fraction = [0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
 """
 WINDOW = 100
@@ -26,23 +26,24 @@ MOST_MEMORY_GROWTH_MB, MOST_FOLDER_MB = 50, 10
 
 def speed_up(folder: Path) -> None:
     """The same trials, from the first one's start to the last one's end."""
-    x = np.random.default_rng(0).normal(size=(6000, 13))
+    x = np.random.default_rng(0).normal(size=(4000, 13))
     table = pd.DataFrame(x[:, 1:]).add_prefix("x").assign(y=x[:, :4].sum(1) + x[:, 4] * x[:, 5])
     table.to_parquet(folder / "table.parquet")
     (folder / "grid.toml").write_text(GRID)
     spans = []
     for workers in (1, 2):
         (own := folder / str(workers)).mkdir()
-        options = ["--space", "../grid.toml", "--workers", workers, "--max-trials", 1000]
+        options = ["--space", "../grid.toml", "--folds", 2, "--workers", workers]
+        options += ["--max-trials", 1000]
         done = finished(start_sweep(own, "../table.parquet", "--target", "y", *options), own)
         # Start-up aside: leave out the same first trials, which run while Ray starts.
-        later = [each for each in done if each["number"] > 4]
+        later = [each for each in done if each["number"] > 8]
         spans.append(max(each["finished_at"] for each in later) - min(map(began, later)))
     print(f"{len(later)} trials: {spans[0]:.1f} s on one worker, {spans[1]:.1f} s on two")
     print(f"speed-up {spans[0] / spans[1]:.2f} (target: 1.8)")
 
 
-def many_workers(folder: Path, workers: int = 32, rounds: int = 10) -> None:
+def many_workers(folder: Path, workers: int = 32, rounds: int = 8) -> None:
     """Trials that sleep 2 s, from when every worker has one until none is left to hand out."""
     space = write_space(folder, trouble=["sleep"], amount=[1], tag=list(range(workers * rounds)))
     options = ["--space", space, "--workers", workers, "--max-trials", workers * rounds]

@@ -159,14 +159,15 @@ def head_lost(scratch: Path, head: Node) -> None:
     options = ["--space", "space.toml", "--max-trials", "6", "--address", HEAD, "--out", run]
     sweep = head.start(*SWEEP, *options, stdout=subprocess.DEVNULL)
     wait_for(lambda: trials(run), "a trial")
-    own = os.readlink(f"/proc/{head.pid}/ns/pid")  # noqa: PTH115
-    for process in psutil.process_iter(["name"]):
-        if process.info["name"] in ("gcs_server", "raylet"):
-            if os.readlink(f"/proc/{process.pid}/ns/pid") == own:  # noqa: PTH115
-                process.kill()
+    # `ray start` has ended, so the node's first process has adopted the servers.
+    for process in psutil.Process(head.pid).children():
+        if process.name() in ("gcs_server", "raylet"):
+            process.kill()
+    killed_at = time.monotonic()
     status = sweep.wait(180)
     finished = [trial for trial in trials(run) if trial["status"] == "ok"]
     check(status == 0 and len(finished) == 6, "a sweep outlived its cluster")
+    print(f"       and ended {time.monotonic() - killed_at:.0f} s later")
 
 
 SCENES = {"refusals": refusals, "nodes": nodes, "job": job, "head": head_lost}

@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from automl.leaderboard.entry import Entry, Status
-from automl.search.memory import Appetite, allowance
+from automl.search.memory import Appetite, free_now
 from automl.search.planner import Planner
 from automl.search.trial import Outcome, Trial
 
@@ -45,7 +45,7 @@ class Dispatch:
         self.running = 0  # planned, and not yet recorded
         self.drained = False
         self.appetite = Appetite(planner.task)
-        self.here = Machine("", allowance())
+        self.here = Machine("", free_now())
         self.flights: dict[str, _Flight] = {}  # by the name of the trial's entry
         self.waiting: deque[Trial] = deque()  # for memory, or for a second try
         self.retried: set[str] = set()

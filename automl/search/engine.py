@@ -12,6 +12,7 @@ from automl.errors import SearchError, SettingsError
 from automl.search.dispatch import Dispatch
 from automl.search.host import Host
 from automl.search.memory import allowance
+from automl.search.messages import Launch
 from automl.search.parcel import Parcel
 from automl.search.relay import Relay
 from automl.search.space import Space, names_estimators
@@ -56,8 +57,7 @@ class Engine:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.address, self.runtime_env = _cluster_to_join(settings)
-        # Only a worker can be killed, and a user's estimator may not stop by itself.
-        self.must_kill = settings.budget is not None and names_estimators(settings)
+        self.foreign = names_estimators(settings)
         self.layout = self._lay_out(threaded=False)
         self.host: Host | None = None
         self.ending = threading.Lock()
@@ -71,12 +71,17 @@ class Engine:
         threads = min(cores, MAX_THREADS) if threaded else 1
         workers = cores // threads
         pays = workers > 1 and (self.settings.budget or RAY_FROM_SECONDS) >= RAY_FROM_SECONDS
-        return Layout(workers, threads, on_ray=pays or self.must_kill, attached=False)
+        # Only a worker can be killed, and a user's estimator may not stop by itself.
+        must_kill = self.foreign and self.settings.budget is not None
+        return Layout(workers, threads, on_ray=pays or must_kill, attached=False)
 
     def __enter__(self) -> Self:
         if self.layout.on_ray:
+            preload = ("skops.io",) * self.foreign
             try:
-                self.host = Host(self.layout.workers, self.address, self.runtime_env)
+                self.host = Host(
+                    Launch(self.layout.workers, self.address, self.runtime_env, preload)
+                )
             except OSError as error:
                 if self.address:
                     raise SearchError(f"Ray cannot be started: {error}.") from error

@@ -12,8 +12,8 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -28,7 +28,7 @@ _DYING_SECONDS = 0.3
 
 
 class Host:
-    def __init__(self, cpus: int, address: str | None, runtime_env: dict[str, Any] | None) -> None:
+    def __init__(self, launch: Launch) -> None:
         self.folder = _scratch_folder()
         self.log = self.folder / "host.log"
         with self.log.open("wb") as log:
@@ -37,13 +37,13 @@ class Host:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=_environment(embedded=address is None),
+                env=_environment(embedded=launch.address is None),
                 # Out of reach of a terminal's Ctrl-C, which is the sweep's to handle.
                 start_new_session=True,
             )
         assert self.process.stdout and self.process.stdin
         self.channel = Channel(self.process.stdout, self.process.stdin)
-        self.channel.send(Launch(str(self.folder), cpus, address, runtime_env))
+        self.channel.send(replace(launch, folder=str(self.folder)))
 
     def last_words(self) -> str:
         with suppress(OSError):
@@ -53,8 +53,6 @@ class Host:
 
     def end(self) -> None:
         """Ray holds nothing worth a gentle shutdown. A cluster frees what a dead driver held."""
-        if self.process.returncode is not None:
-            return
         processes = kill_descendants(self.process.pid)
         self.process.kill()
         if sys.platform != "win32":

@@ -31,6 +31,11 @@ def allowance() -> float:
     return total * _SHARE_FOR_TRIALS
 
 
+def free_now() -> float:
+    """The allowance, or less if the table and other programs leave less."""
+    return min(allowance(), psutil.virtual_memory().available)
+
+
 class Appetite:
     """Estimates from the table's size, raised to the most that a family has been seen to take."""
 

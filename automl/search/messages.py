@@ -13,10 +13,11 @@ Fault = Literal["lost", "crashed", "memory", "hung"]
 class Launch:
     """Which Ray to use: the one at `address`, or else a private one with `cpus`."""
 
-    folder: str
     cpus: int
     address: str | None = None
     runtime_env: dict[str, Any] | None = None
+    preload: tuple[str, ...] = ()  # modules that every worker will need
+    folder: str = ""  # for Ray's files, and deleted afterwards
 
 
 @dataclass(frozen=True)

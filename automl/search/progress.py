@@ -58,15 +58,18 @@ class Progress:
         if not self.live and self.clock.elapsed() - self.spoke_at > _QUIET_SECONDS:
             self._say_timed(self.status())
 
-    def recorded(self, entry: Entry) -> None:
+    def count(self, entry: Entry) -> None:
         self.trials += entry.number > 0
         loss = self.metric.loss
+        if entry.status == "ok" and (not self.best or loss(entry.score) < loss(self.best.score)):
+            self.best = entry
+
+    def recorded(self, entry: Entry) -> None:
+        self.count(entry)
         if entry.status == "failed":
             self._say_timed(f"{entry.model} failed: {entry.note}")
-        elif entry.status == "ok" and (not self.best or loss(entry.score) < loss(self.best.score)):
-            self.best = entry
-            if not self.live:
-                self._say_timed(self.status())
+        elif entry is self.best and not self.live:
+            self._say_timed(self.status())
 
     def _say_timed(self, line: str) -> None:
         self.say(f"[{self.clock.elapsed():5.1f} s] {line}")

@@ -13,7 +13,7 @@ def main() -> None:
     link = Link()
     launch = link.launch
     folder = Path(launch.folder)
-    forking = not launch.address and embedded.start_fork_server(folder, link.channel)
+    forking = not launch.address and embedded.start_fork_server(launch, link.channel)
     link.listen()
     # Ray puts its working folder first on every worker's import path.
     os.chdir(folder)

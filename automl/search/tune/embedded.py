@@ -23,7 +23,7 @@ import ray
 from ray import _raylet
 from ray._private import node, services, utils
 
-from automl.search.messages import Channel
+from automl.search.messages import Channel, Launch
 from automl.search.trial import thread_pools
 
 # The API server asks cloud metadata addresses where it runs. The others only cost start-up time.
@@ -75,16 +75,16 @@ def _lean_raylet(command: list[str], fork_socket: Path | None) -> list[str]:
     return [f"{n}={changes[n]}" if n in changes else w for n, w in zip(names, command, strict=True)]
 
 
-def start_fork_server(folder: Path, channel: Channel) -> bool:
+def start_fork_server(launch: Launch, channel: Channel) -> bool:
     """Call before any thread starts. Only on Linux are the learners' libraries safe to fork."""
     if sys.platform != "linux":
         return False
     with socket.socket(socket.AF_UNIX) as server:
-        server.bind(str(folder / _SOCKET))
+        server.bind(str(Path(launch.folder, _SOCKET)))
         server.listen(socket.SOMAXCONN)
         if os.fork() == 0:
             channel.close()
-            _end_after(_serve_forks, server)
+            _end_after(_serve_forks, server, launch.preload)
     return True
 
 
@@ -99,9 +99,10 @@ def _end_after(function: Any, *arguments: Any) -> NoReturn:
         os._exit(0)
 
 
-def _serve_forks(server: socket.socket) -> None:
+def _serve_forks(server: socket.socket, preload: tuple[str, ...]) -> None:
     thread_pools()
-    importlib.import_module("automl.tasks.planning")
+    for module in ("automl.tasks.planning", *preload):
+        importlib.import_module(module)
     gc.freeze()  # or each worker's collector would walk, and so copy, all that is imported
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:

@@ -1,0 +1,149 @@
+"""Real sweeps, through the command, meet what long jobs meet."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import automl
+from scripts.harness import AUTOML, descendants, trials, wait_for, write_space
+
+
+def alive(pids):
+    everyone = psutil.process_iter(["status"])
+    return [p for p in everyone if p.pid in pids and p.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep, start, tmp_path):
+    causes = {
+        "hang": "hung",
+        "crash": "crashed its worker",
+        "hog": "out of memory",
+        "exit": "sys.exit(3)",
+        "raise": "ZeroDivisionError",
+    }
+    space = write_space(tmp_path, trouble=[*causes, "none"], amount=[400])
+    options = ["--space", space, "--workers", 2, "--time-budget", 45, "--folds", 20]
+    process = sweep(*options, AUTOML_MEMORY_GB="0.2")
+    assert process.wait(90) == 0, process.stderr.read()
+    done = {trial["params"]["trouble"]: trial for trial in trials(tmp_path / "run")}
+    assert done.pop("none")["status"] == "ok"
+    for trouble, cause in causes.items():
+        assert done[trouble]["status"] == "failed"
+        assert cause in done[trouble]["note"]
+
+    assert start("resume", "run", "--trust", "--time-budget", 45).wait(90) == 0
+    assert len(trials(tmp_path / "run")) == 6
+
+
+def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path):
+    space = write_space(tmp_path, trouble=["hang"], tag=list(range(500)))
+    process = sweep("--space", space, "--workers", 1, "--time-budget", 3)
+    assert process.wait(60) == 2
+    assert "hung" in process.stderr.read().splitlines()[-1]
+    assert len(trials(tmp_path / "run")) <= 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_path, temporary):
+    process = sweep("--workers", 2, "--time-budget", "10m")
+
+    def ray_works():
+        return any(not t["worker"].endswith(f":{process.pid}") for t in trials(tmp_path / "run"))
+
+    wait_for(ray_works, "a trial on Ray")
+    family = descendants(process.pid)
+    os.killpg(process.pid, number)
+    output, progress = process.communicate(timeout=60)
+    assert process.returncode == 0
+    assert "interrupted" in output
+    assert "Traceback" not in progress
+    assert automl.load(tmp_path / "run").card.score < 0.3
+    assert not alive(family)
+    assert not list(temporary.iterdir())
+
+
+def test_the_search_goes_on_when_ray_dies(sweep, tmp_path, temporary):
+    space = write_space(tmp_path, trouble=["sleep"], amount=[0.2], tag=list(range(8)))
+    process = sweep("--space", space, "--workers", 2, "--max-trials", 8)
+    wait_for(lambda: trials(tmp_path / "run"), "a trial")
+    family = descendants(process.pid)
+    psutil.Process(process.pid).children()[0].kill()
+    assert process.wait(60) == 0
+    assert "without Ray" in process.stderr.read()
+    done = trials(tmp_path / "run")
+    assert sorted(t["params"]["tag"] for t in done if t["status"] == "ok") == list(range(8))
+    assert not alive(family)
+    assert not list(temporary.iterdir())
+
+
+def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(
+    sweep, start, tmp_path
+):
+    run = tmp_path / "run"
+    process = sweep("--workers", 1, "--time-budget", "10m")
+    wait_for(lambda: len(trials(run)) >= 2, "two trials")
+    process.send_signal(signal.SIGSTOP)
+    rival, board = start("resume", "run"), start("leaderboard", "run", "--format", "json")
+    assert "Another process is writing" in rival.communicate()[1]
+    assert {t["model"] for t in trials(run)} <= {row["model"] for row in json.load(board.stdout)}
+    process.kill()
+    process.wait()
+
+    before = trials(run)
+    with (run / "journal.jsonl").open("a") as journal:
+        journal.write('{"event": "trial", "model": "to')
+    assert start("resume", "run", "--max-trials", 2).wait(60) == 0
+    assert trials(run)[:-2] == before
+
+    with (run / "data.parquet").open("ab") as data:
+        data.write(b"\0")
+    with pytest.raises(automl.AutoMLError, match="has changed"):
+        automl.resume(run)
+
+
+def test_the_fault_script_passes():
+    command = [sys.executable, "-m", "scripts.faults", "--kills", "1"]
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "killed at" in result.stdout
+
+
+def test_a_full_disk_is_named_and_leaves_the_run_resumable(isolated, tmp_path):
+    program = f"""
+import subprocess
+from pathlib import Path
+from scripts.harness import trials, wait_for
+
+run = Path("small/run")
+command = "sweep penguins --target species --workers 1 --time-budget 10m --quiet --out small/run"
+sweep = subprocess.Popen([{AUTOML!r}, *command.split()])
+wait_for(lambda: trials(run), "a trial")
+subprocess.run("cat /dev/zero > small/filler", shell=True, capture_output=True)
+assert sweep.wait() == 2
+before = trials(run)
+Path("small/filler").unlink()
+subprocess.run([{AUTOML!r}, "resume", run, "--max-trials", "1", "--quiet"], check=True)
+assert trials(run)[:-1] == before
+"""
+    result = isolated(program, "mkdir small; mount -t tmpfs -o size=40m none small")
+    first, second = result.stderr.splitlines()
+    assert "No space left on device" in first
+    assert "automl resume" in second
+
+
+def test_an_address_where_nothing_listens_is_refused_before_any_work(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(automl.AutoMLError, match=f"No Ray cluster answers at {address}"):
+            automl.sweep("penguins", "species", address=address, out=tmp_path / "run")
+    with pytest.raises(automl.AutoMLError, match="ray job submit"):
+        automl.sweep("penguins", "species", address=f"ray://{address}", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,141 @@
+"""Admission, parcels and the run folder, without Ray."""
+
+import pickle
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import automl
+from automl.data.read import read_table
+from automl.families.estimator import family_of
+from automl.files import atomic_path
+from automl.run.folder import RunFolder
+from automl.search.clock import Clock
+from automl.search.dispatch import Dispatch, Machine
+from automl.search.memory import allowance
+from automl.search.parcel import Parcel
+from automl.search.planner import Planner
+from automl.search.space import load_space
+from automl.search.trial import Outcome
+from automl.settings.imports import import_named
+from automl.settings.sweep import Settings
+from automl.tasks.planning import plan_task
+
+SETTINGS = Settings.of({"target": "species", "max_trials": 100})
+TASK = plan_task(read_table("penguins", SETTINGS), SETTINGS)
+
+
+def new_dispatch():
+    clock = Clock(time.monotonic(), None)
+    return Dispatch(Planner(load_space(TASK, SETTINGS), TASK, SETTINGS, clock, 4, 1))
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(st.integers(0, 100), min_size=11, max_size=11), st.lists(st.booleans(), max_size=9))
+def test_trials_share_a_machine_only_while_they_fit_and_none_is_dropped(megabytes, takes):
+    dispatch, machine = new_dispatch(), Machine("small", 100e6)
+    needs = dict(zip(dispatch.planner.lines, megabytes * 3, strict=False))
+    for family, need in needs.items():
+        dispatch.appetite.saw(family, need * 1e6)
+    running, numbers = [], []
+    for take in takes:
+        if not take and running:
+            dispatch.deliver(Outcome(running.pop(0).entry()))
+        elif trial := dispatch.take(machine=machine):
+            running.append(trial)
+            numbers.append(trial.number)
+        assert sum(needs[trial.family_name] for trial in running) <= 100
+        assert running or not take
+    assert numbers == list(range(len(numbers)))
+
+
+def test_a_trial_too_big_to_share_goes_to_another_machine():
+    dispatch = new_dispatch()
+    assert dispatch.take(machine=Machine("one", 1)).number == 0
+    assert dispatch.take(machine=Machine("one", 1)) is None
+    assert dispatch.take(machine=Machine("other", 1)).number == 1
+
+
+def test_a_lost_trial_is_tried_once_more():
+    dispatch = new_dispatch()
+    name = dispatch.take().entry().model
+    dispatch.retry(name)
+    assert dispatch.take().entry().model == name
+    dispatch.retry(name)
+    assert dispatch.inbox.get_nowait().entry.status == "failed"
+    assert dispatch.take().entry().model != name
+
+
+def test_a_mistyped_memory_limit_is_refused(monkeypatch):
+    monkeypatch.setenv("AUTOML_MEMORY_GB", "lots")
+    with pytest.raises(automl.AutoMLError, match="AUTOML_MEMORY_GB"):
+        allowance()
+
+
+def test_a_parcel_carries_the_users_modules_and_only_those_it_needs(tmp_path, monkeypatch):
+    files = {
+        "my_metric.py": "def score():\n    from my_tools.deep import answer\n    return answer\n",
+        "my_tools/__init__.py": "",
+        "my_tools/deep.py": "from . import other\nanswer = other.half * 2\n",
+        "my_tools/other.py": "half = 21\n",
+        "my_secrets.py": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    table = np.asfortranarray(np.arange(6.0).reshape(2, 3))
+    parcel = Parcel.pack((import_named("my_metric:score"), table), [family_of(None)])
+    assert set(parcel.sources) == {"my_metric", "my_tools", "my_tools.deep", "my_tools.other"}
+    assert {"numpy", "skops"} <= parcel.packages.keys()
+    assert len(parcel.arrays) == 1
+
+    for name in files:
+        (tmp_path / name).unlink()
+    program = "import pickle, sys; f, x = pickle.load(sys.stdin.buffer).open(); print(f(), x[0, 2])"
+    opened = subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(parcel, 5))
+    assert opened.split() == [b"42", b"2.0"]
+
+
+def test_a_sweep_killed_before_it_began_blocks_nothing(tmp_path):
+    run = tmp_path / "run"
+    with RunFolder.claimed(run) as folder:
+        for file in (folder.data_file, folder.test_file, run / ".partial-0-run.json"):
+            file.write_text("torn")
+        with pytest.raises(automl.AutoMLError, match="Another process"), RunFolder.claimed(run):
+            pass
+    with pytest.raises(automl.AutoMLError, match="same `automl sweep` command"):
+        automl.resume(run)
+    automl.sweep("penguins", "species", max_trials=1, workers=1, out=run, quiet=True)
+    assert not [*run.glob(".partial-*"), *run.glob("test.*")]
+    with pytest.raises(automl.AutoMLError, match="never overwritten"):
+        automl.sweep("penguins", "species", out=run)
+
+
+def test_a_folder_of_the_users_own_is_never_taken_for_a_stillborn_run(tmp_path):
+    (tmp_path / "trials").mkdir()
+    (tmp_path / "data.parquet").write_text("mine")
+    with pytest.raises(automl.AutoMLError, match="never overwritten"):
+        automl.sweep("penguins", "species", out=tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"trials", "data.parquet"}
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    (file := tmp_path / "file").write_text("old")
+    with pytest.raises(automl.AutoMLError, match="No space"), atomic_path(file) as partial:
+        partial.write_text("ne")
+        raise OSError(28, "No space left on device")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_failing_report_costs_only_the_report(tmp_path, monkeypatch):
+    monkeypatch.setattr("automl.report.sweep.write_sweep_report", lambda *_: 1 / 0)
+    run = automl.sweep("penguins", "species", max_trials=1, workers=1, out=tmp_path, quiet=True)
+    assert "ZeroDivisionError" in run.verdict.notes[-1]
+    assert len(automl.load(tmp_path).classes_) == 3
