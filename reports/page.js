@@ -12,7 +12,7 @@ function asText(value, key = "") {
 }
 
 const AXIS = {
-  automargin: true, zeroline: false, gridcolor: "#edf0f5", exponentformat: "SI",
+  automargin: true, zeroline: false, gridcolor: "#edf0f5", exponentformat: "SI", ticklabelstandoff: 4,
   title: { standoff: 8, font: { size: 12 } },
 };
 const LOOK = {

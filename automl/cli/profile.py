@@ -2,9 +2,11 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
 from automl.cli.options import add_options, given
+from automl.report.options import check_page_path
 from automl.settings.columns import ColumnOptions
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -13,6 +15,7 @@ _BARS = " ▁▂▃▄▅▆▇█"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a file, URL or sample name; - for stdin")
     parser.add_argument("--format", choices=["table", "json"], default="table")
+    parser.add_argument("--out", metavar="PAGE", type=Path, help="also write an HTML page")
     add_options(parser, ColumnOptions)
 
 
@@ -23,8 +26,13 @@ def run(args: argparse.Namespace) -> None:
     from automl.data.profile import profile
     from automl.data.read import read_table
 
+    check_page_path(args.out)
     options = ColumnOptions.of(given(args, ColumnOptions))
     facts = profile(read_table(args.data, options), options, whole=True)
+    if args.out:
+        from automl.report.profile import write_profile_page
+
+        write_profile_page(facts, args.out)
     if args.format == "json":
         print(json.dumps(facts, indent=2))
         return

@@ -86,4 +86,5 @@ def write_profile_page(facts: dict[str, Any], path: Path) -> None:
         Section("Data", [columns_table(facts, source)]),
         Section("Relations", relations),
     ]
-    write_page(path, "Data profile", facts["source"] or "The table", "", sections)
+    source = facts["source"] or "the table"
+    write_page(path, "Data profile", Path(source).name, source, sections)
