@@ -104,7 +104,7 @@ class Engine:
 
     def _pack(self, task: Task, space: Space) -> None:
         try:
-            self.parcel = Parcel.pack(task, (each.family for each in space.families.values()))
+            self.parcel = Parcel.pack(task, [each.family for each in space.families.values()])
         except Exception as error:
             cause = f"your metric or estimator cannot be pickled: {error}"
             if self.address:

@@ -8,7 +8,7 @@ import importlib.util
 import io
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,25 +32,30 @@ class Parcel:
     packages: dict[str, tuple[str, str | None]]  # each needed module's distribution and version
 
     @classmethod
-    def pack(cls, task: Any, families: Iterable[Family]) -> "Parcel":
-        arrays: list[pickle.PickleBuffer] = []
-        content = io.BytesIO()
+    def pack(cls, task: Any, families: Sequence[Family]) -> "Parcel":
+        # Families travel with their trials; here they only show what they will need.
+        (probe := _NotingPickler(io.BytesIO())).dump(families)
+        content, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
         pickler = _NotingPickler(content, protocol=5, buffer_callback=arrays.append)
-        pickler.dump(task)
-        packed, needed = content.getvalue(), {*_ALWAYS_NEEDED}
-        shared = [pickle.PickleBuffer(array.raw()) for array in arrays]
+        pickler.dump((task, probe.of_script))
+        modules = probe.modules | pickler.modules
+        sources = _own_sources(modules)
+        needed = {*_ALWAYS_NEEDED, *modules & sys.modules.keys()}
         for family in families:
-            pickler.dump(family)
             needed |= {*family.needs[1:], *["skops"] * family.foreign}
-        sources = _own_sources(pickler.modules)
-        needed |= pickler.modules & sys.modules.keys()
         needed -= {"__main__", *sources, *sys.stdlib_module_names}
         packages = {name: _distribution(name) for name in sorted(needed)}
-        return cls(packed, shared, sources, packages)
+        shared = [pickle.PickleBuffer(array.raw()) for array in arrays]
+        return cls(content.getvalue(), shared, sources, packages)
 
     def open(self) -> Any:
         sys.meta_path.insert(0, _SourceFinder(self.sources))
-        return pickle.loads(self.task, buffers=self.arrays)
+        task, of_script = pickle.loads(self.task, buffers=self.arrays)
+        # A fitted estimator is stored under its class's name, and looked up by it.
+        script = ModuleType("__main__")
+        vars(script).update(of_script)
+        sys.modules["__main__"] = script
+        return task
 
 
 class _NotingPickler(cloudpickle.Pickler):
@@ -59,12 +64,15 @@ class _NotingPickler(cloudpickle.Pickler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.modules: set[str] = set()
+        self.of_script: dict[str, Any] = {}  # what the user's script or notebook defines
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__.partition(".")[0])
         elif isinstance(value, type | FunctionType) and value.__module__:
             self.modules.add(value.__module__.partition(".")[0])
+            if value.__module__ == "__main__":
+                self.of_script[value.__name__] = value
         return super().reducer_override(value)
 
 
