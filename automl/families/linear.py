@@ -54,11 +54,16 @@ def _learner(fold: Fold, params: Params) -> Any:
     penalty, algorithm = params["penalty"], params["algorithm"]
     mixed = {"alpha": penalty / len(fold.x), "l1_ratio": params["l1_ratio"]}
     if algorithm == "sgd":
-        options = mixed | {"penalty": "elasticnet", "average": True, "random_state": fold.seed}
-        options |= {"max_iter": 10 + 200_000 // len(fold.x), "learning_rate": "constant"}
+        # Not `average=True`: under a strong penalty, that ranks rows worse than chance.
+        options = mixed | {"penalty": "elasticnet", "random_state": fold.seed}
+        options |= {
+            "max_iter": 10 + 200_000 // len(fold.x),
+            "learning_rate": "invscaling",
+            "power_t": 0.3,
+        }
         if fold.classes:
-            return linear_model.SGDClassifier("log_loss", eta0=0.01, **options)
-        return linear_model.SGDRegressor("huber", epsilon=1.0, eta0=0.002, **options)
+            return linear_model.SGDClassifier("log_loss", eta0=0.1, **options)
+        return linear_model.SGDRegressor("huber", epsilon=1.0, eta0=0.02, **options)
     if not fold.classes:
         if algorithm == "l2":
             return linear_model.Ridge(penalty)

@@ -133,19 +133,25 @@ class Ensembler:
         single = self.best_single()
         if not self.task.blends:
             return [], single
-        ensembles, selected = [], single
+        ensembles = []
         for name, build in self._builders().items():
             try:
                 ensembles.append(build())
             except Exception as error:
                 entry = Entry(name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}")
                 ensembles.append(replace(single, entry=entry))
-        loss, greedy = self.task.metric.loss, ensembles[0]
-        # Validation too small to fit weights on cannot tell a single model from a lucky one either.
-        is_better = self._shrinks or loss(greedy.entry.score) <= loss(single.entry.score)
-        if greedy.entry.status == "ok" and is_better:
-            selected = greedy
-        return ensembles, selected
+        greedy = ensembles[0]
+        keep = greedy.entry.status == "ok" and not self._clearly_beats(single.entry, greedy.entry)
+        return ensembles, greedy if keep else single
+
+    def _clearly_beats(self, single: Entry, greedy: Entry) -> bool:
+        """By more than the folds' standard error: on new rows the ensemble nearly always wins."""
+        # Validation too small to fit weights on cannot tell a good model from a lucky one either.
+        if self._shrinks:
+            return False
+        gaps = np.subtract(single.fold_scores, greedy.fold_scores)
+        gaps = gaps[np.isfinite(gaps)] * (1 if self.task.metric.greater_is_better else -1)
+        return len(gaps) > 1 and gaps.mean() > gaps.std(ddof=1) / np.sqrt(len(gaps)) + 1e-9
 
     @property
     def _shrinks(self) -> bool:

@@ -1,10 +1,12 @@
 """Scores for forecasts. Those that are scaled are taken for each series, then averaged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from automl.metrics.base import Metric, Truth
+from automl.metrics.regression import coverage
 
 DECILES = np.arange(1, 10) / 10
 
@@ -104,4 +106,11 @@ METRICS = {
         ForecastMetric("normalized_rmse", normalized_rmse, False, "squared", unit="squared_range"),
         ForecastMetric("quantile_loss", quantile_loss, False, "absolute"),
     )
+}
+
+# The same for a finished forecaster's outputs: the forecast, its two bounds, then the deciles.
+WITH_INTERVALS: dict[str, Callable[..., float]] = {
+    **{name: metric.function for name, metric in METRICS.items()},
+    "quantile_loss": lambda truth, outputs: quantile_loss(truth, outputs[:, 3:]),
+    "coverage": coverage,
 }

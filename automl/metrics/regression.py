@@ -71,6 +71,12 @@ def mape(truth: Truth, predictions: np.ndarray) -> float:
     return _mean(truth, np.abs(1 - predictions[defined, 0] / truth.values))
 
 
+def coverage(truth: Truth, outputs: np.ndarray) -> float:
+    """The share of true values between the second and third columns of `outputs`."""
+    covered = (outputs[:, 1] <= truth.values) & (truth.values <= outputs[:, 2])
+    return float(np.average(covered, weights=truth.weights))
+
+
 METRICS = {
     metric.name: metric
     for metric in (

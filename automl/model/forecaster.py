@@ -1,14 +1,14 @@
 """A saved forecaster: the vote, the history that it forecasts from, and its intervals."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from automl.data.read import read_table
-from automl.metrics.forecasting import DECILES, METRICS, quantile_loss
+from automl.metrics.forecasting import DECILES, WITH_INTERVALS
 from automl.model.base import Card, Model
 from automl.model.intervals import Intervals
 from automl.model.vote import Vote
@@ -18,7 +18,7 @@ from automl.series.observations import Observations
 from automl.series.panel import Origins
 from automl.series.tables import future_rows, identify, require_future
 from automl.settings.forecasting import ForecastPredictOptions
-from automl.tasks.backtests import against_actuals
+from automl.tasks.backtests import Scored, against_actuals
 from automl.tasks.forecasting import Forecasting
 
 
@@ -68,17 +68,20 @@ class Forecaster(Model):
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
         """Every metric, and the share of actual values that the intervals cover."""
         chosen = ForecastPredictOptions.of(options)
-        history = self._updated(None, chosen)
-        scored = against_actuals(self.layout, history, read_table(rows, chosen), chosen)
-        origins, mask, truth = scored.origins, scored.mask, scored.truth()
-        forecasts = self._forecast(origins)
-        scores = {name: m.function(truth, forecasts[mask][:, None]) for name, m in METRICS.items()}
-        bounds = [self.intervals.around(origins, forecasts, 100 - 200 * q) for q in DECILES[:4]]
+        scored, outputs = self.forecast_actuals(read_table(rows, chosen), chosen)
+        return {name: score(scored.truth(), outputs) for name, score in WITH_INTERVALS.items()}
+
+    def forecast_actuals(
+        self, table: pd.DataFrame, options: ForecastPredictOptions
+    ) -> tuple[Scored, np.ndarray]:
+        """For each of the table's values after the history: forecast, lower, upper and deciles."""
+        scored = against_actuals(self.layout, self._updated(None, options), table, options)
+        forecasts = self._forecast(scored.origins)
+        around = partial(self.intervals.around, scored.origins, forecasts)
+        bounds = [around(100 - 200 * share) for share in DECILES[:4]]
         deciles = [*(low for low, _ in bounds), forecasts, *(high for _, high in bounds[::-1])]
-        scores["quantile_loss"] = quantile_loss(truth, np.column_stack([d[mask] for d in deciles]))
-        lower, upper = self.intervals.around(origins, forecasts, chosen.level or self.level)
-        covered = (lower[mask] <= truth.values) & (truth.values <= upper[mask])
-        return scores | {"coverage": float(covered.mean())}
+        columns = [forecasts, *around(options.level or self.level), *deciles]
+        return scored, np.column_stack([column[scored.mask] for column in columns])
 
     def probe(self) -> np.ndarray:
         first = self.history.of_series(np.arange(len(self.history.keys)) < 3)

@@ -118,6 +118,5 @@ class Regressor(SupervisedModel):
         scores = {
             name: metric.function(truth, outputs) for name, metric in regression.METRICS.items()
         }
-        bounds = self.columns(outputs, given)
-        covered = (bounds["lower"] <= truth.values) & (truth.values <= bounds["upper"])
-        return scores | {"coverage": float(np.average(covered, weights=truth.weights))}
+        bounded = np.column_stack(list(self.columns(outputs, given).values()))
+        return scores | {"coverage": regression.coverage(truth, bounded)}

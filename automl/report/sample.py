@@ -58,9 +58,3 @@ def group_codes(model: Model, table: pd.DataFrame, known: np.ndarray) -> np.ndar
         return None
     codes = pd.factorize(table[name][known], use_na_sentinel=False)[0]
     return codes if codes.max() > 0 else None
-
-
-def coverage(truth: Truth, outputs: np.ndarray) -> float:
-    """The share of true values between the second and third columns of `outputs`."""
-    covered = (outputs[:, 1] <= truth.values) & (truth.values <= outputs[:, 2])
-    return float(np.average(covered, weights=truth.weights))

@@ -20,6 +20,8 @@ CONVERGED_TRIALS, CONVERGED_GAIN = 200, 1e-3
 # Seconds after the search that do not depend on the table, and those for each validation value.
 FINISH_SECONDS, FINISH_SECONDS_PER_VALUE = 0.9, 2e-6
 FINISH_SECONDS_PER_BYTE = 1.2e-8
+# For the report's explanations: these seconds, or this share of a short budget.
+EXPLAINING_SECONDS, EXPLAINING_SHARE = 1.0, 0.012
 CHECKPOINT_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 
@@ -108,6 +110,7 @@ class SearchLoop:
         seconds += FINISH_SECONDS_PER_VALUE * len(task.truth) * (1 + task.shape.outputs / 4)
         model_bytes = sum(self.pool.folder.trial_bytes(member.model) for member in members)
         seconds += FINISH_SECONDS_PER_BYTE * model_bytes
+        seconds += min(EXPLAINING_SECONDS, EXPLAINING_SHARE * (self.clock.budget or 0))
         if task.held_out is not None:
             # In a batch, a row costs about a twentieth of what it does alone.
             row_ms = sum(member.predict_ms for member in members if member.predict_ms > 0) / 20

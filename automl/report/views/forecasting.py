@@ -9,17 +9,20 @@ import numpy as np
 import pandas as pd
 
 from automl.errors import DataError, SettingsError, did_you_mean
-from automl.metrics.forecasting import DECILES, METRICS, ForecastTruth, quantile_loss
+from automl.metrics.forecasting import (
+    WITH_INTERVALS,
+    ForecastTruth,
+)
 from automl.model.forecaster import Forecaster
 from automl.report import charts
 from automl.report.blocks import Block, Chart, Section, Table, Widget
 from automl.report.request import Request
-from automl.report.sample import Sample, coverage
+from automl.report.sample import Sample
 from automl.series.grid import history_ends
 from automl.series.panel import Origins, spans
 from automl.series.tables import future_rows, require_future
 from automl.settings.predicting import PredictOptions
-from automl.tasks.backtests import Scored, against_actuals
+from automl.tasks.backtests import Scored
 from automl.tasks.forecasting import Forecasting
 
 BASELINE = "seasonal_naive"
@@ -78,25 +81,19 @@ def _numbers(model: Forecaster, names: Sequence[str]) -> list[int]:
 
 
 def measure(model: Forecaster, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:
-    scored = against_actuals(model.layout, model._updated(None, options), table, options)
-    origins, truth, level = scored.origins, scored.truth(), options.level or model.level
-    forecasts = model.vote.predict(origins).reshape(len(origins), -1)
-    bounds = [model.intervals.around(origins, forecasts, 100 - 200 * q) for q in DECILES[:4]]
-    deciles = [*(low for low, _ in bounds), forecasts, *(high for _, high in bounds[::-1])]
-    columns = [forecasts, *model.intervals.around(origins, forecasts, level), *deciles]
+    scored, outputs = model.forecast_actuals(table, options)
+    truth, level = scored.truth(), options.level or model.level
     units = truth.series
     if len(np.unique(units)) < _SERIES_TO_RESAMPLE:
         # Errors at neighbouring steps are alike, so they are drawn in runs.
         units = np.arange(len(truth)) // round(np.sqrt(len(truth)))
-    metrics = {name: metric.function for name, metric in METRICS.items()}
-    metrics["quantile_loss"] = lambda truth, outputs: quantile_loss(truth, outputs[:, 3:])
     return ForecastSample(
         truth,
-        np.column_stack([column[scored.mask] for column in columns]),
+        outputs,
         origin,
         _NOUN,
         subject=f"{model.layout.target!r}, {model.layout.horizon} steps ahead,",
-        metrics=metrics | {"coverage": coverage},
+        metrics=WITH_INTERVALS,
         units=units,
         scored=scored,
         level=level,

@@ -8,14 +8,14 @@ import pandas as pd
 
 from automl.data.cells import spread
 from automl.leaderboard import entry
-from automl.metrics.regression import METRICS
+from automl.metrics.regression import METRICS, coverage
 from automl.model.supervised import Regressor
 from automl.report import charts
 from automl.report.blocks import Chart, Section
 from automl.report.diagnostics import LINEAR_ROWS, linear_section, residual_charts
 from automl.report.explanations import explanations
 from automl.report.request import Request
-from automl.report.sample import Sample, coverage, group_codes, validated
+from automl.report.sample import Sample, group_codes, validated
 from automl.settings.predicting import PredictOptions
 from automl.tasks.tabular import Tabular
 
