@@ -9,8 +9,6 @@ _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Under `uv run`, Ray would upload the working folder and start every worker through uv.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # The journal is the record; Tune's own logs would only cost time.
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "RAY_AIR_NEW_OUTPUT": "0",

@@ -27,7 +27,7 @@ MENTIONS = {
     "ray._private.utils:set_kill_on_parent_death_linux": ["PR_SET_PDEATHSIG"],
     "ray._private.worker:init": ["_temp_dir", "_skip_env_hook"],
     "ray._private.workers.default_worker": ['__name__ == "__main__"'],
-    "ray.tune.tune:run": ["= TuneController(", "air_usage.tag_callbacks("],
+    "ray.tune.tune:run": ["= TuneController(", "_create_default_callbacks("],
     "ray.tune.experiment.trial:Trial": ["_create_unique_logdir_name(", "temporary_state.ray_actor"],
     CONTROLLER: [
         "self._class_cache.get(",

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import ray
 from ray import tune
-from ray.air._internal import usage
 from ray.tune.execution import class_cache
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial as TuneTrial
@@ -219,11 +218,11 @@ class Controller(TuneController):
 
 def run(feed: Feed, folder: Path) -> None:
     """Run trials until this process is ended."""
-    actor_class = ray.remote(Worker)
+    runner, actor_class = importlib.import_module("ray.tune.tune"), ray.remote(Worker)
     changes = [
-        (importlib.import_module("ray.tune.tune"), "TuneController", Controller),
-        # To count callbacks for usage statistics, which are off, Tune would import MLflow.
-        (usage, "tag_callbacks", lambda *_: None),
+        (runner, "TuneController", Controller),
+        # Tune's loggers would write, and keep in memory, what the journal already has.
+        (runner, "_create_default_callbacks", lambda *_, **__: []),
         # Without Tune's runtime environment, a worker needs no agent and can be an idle one.
         (class_cache._ActorClassCache, "get", lambda *_: actor_class),
         # One empty folder for all trials, instead of one each on every node.
