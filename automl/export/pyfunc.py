@@ -1,6 +1,7 @@
 """An MLflow model: the model file, this package's code and a signature. Nothing is pickled."""
 
 import re
+import sys
 import tempfile
 import warnings
 from importlib import metadata
@@ -17,7 +18,7 @@ from automl.model.file import MODEL_FILE, load_model
 from automl.model.interface import Interface, interface_of
 from automl.parts import parts_in
 
-_ONLY_FOR_SWEEPS = ("optuna", "plotly", "ray")
+_ONLY_FOR_SWEEPS = {"optuna", "plotly", "ray"}
 _TRUSTED_FILE = "trusted.automl"
 _OUTPUT_TYPES = {"b": "boolean", "i": "long", "f": "double", "M": "datetime"}
 
@@ -55,16 +56,20 @@ def write_pyfunc(model: Model, out: Path) -> None:
                 data_path=str(file),
                 # As code, since a requirement would fetch whatever an index has under our name.
                 code_paths=[str(Path(__file__).parents[1])],
-                pip_requirements=_requirements(),
+                pip_requirements=_requirements(model),
                 signature=_signature(interface_of(model)),
             )
             partial.replace(out)
 
 
-def _requirements() -> list[str]:
+def _requirements(model: Model) -> list[str]:
     needed = [line for line in metadata.requires("automl-sweeper") or () if "extra ==" not in line]
-    names = [re.split(r"[^\w-]", line)[0] for line in needed]
-    return [f"{name}=={metadata.version(name)}" for name in names if name not in _ONLY_FOR_SWEEPS]
+    names = {re.split(r"[^\w-]", line)[0] for line in needed} - _ONLY_FOR_SWEEPS
+    for home in {type(part).__module__ for part in parts_in(model.vote)}:
+        if family := getattr(sys.modules[home], "FAMILY", None):
+            for module in family.needs[1:]:
+                names.update(metadata.packages_distributions()[module])
+    return [f"{name}=={metadata.version(name)}" for name in sorted(names)]
 
 
 def _signature(interface: Interface) -> Any:

@@ -1,6 +1,7 @@
 """Logs a run's journal to an MLflow tracking server: the sweep, with a child run for each row."""
 
 import math
+import os
 import re
 import tempfile
 import time
@@ -21,6 +22,8 @@ _MAX_PARAM_LENGTH = 500
 def log_run(run: Run, model: Model, uri: str, experiment: str) -> str:
     from mlflow import MlflowClient
 
+    # By default, MLflow tries a server that is down for several minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     shown = describe_source(uri)
     entries = [entry for entry in run.entries if entry.status != "skipped"]
     try:
@@ -44,7 +47,7 @@ def log_run(run: Run, model: Model, uri: str, experiment: str) -> str:
     except AutoMLError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).replace(uri, shown).split())[:400]
+        cause = " ".join(str(error).replace(uri, shown).split())[:800]
         raise StorageError(f"Cannot log to {shown}: {cause}") from None
     return f"Logged {len(entries)} rows to {shown}; the model is runs:/{parent}/model"
 

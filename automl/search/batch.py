@@ -25,14 +25,12 @@ def map_on_ray(
         try:
             with connection.quiet_logs(), connection.attached(address):
                 shared, task = ray.put(function), ray.remote(_apply)
-                cpus = int(ray.cluster_resources().get("CPU", 0))
-                if not cpus:
-                    raise SearchError(f"The Ray cluster at {address} has no CPUs to run on.")
                 waiting: deque[Any] = deque()
                 for piece in pieces:
                     # In a list, or Ray would unpack the model anew for every piece.
                     waiting.append(task.remote([shared], piece))
-                    if len(waiting) > min(cpus + 1, _MOST_IN_FLIGHT):
+                    cpus = ray.cluster_resources().get("CPU", 0)  # a cluster may grow
+                    while len(waiting) > min(cpus + 1, _MOST_IN_FLIGHT):
                         yield _result(ray.get(waiting.popleft()))
                 while waiting:
                     yield _result(ray.get(waiting.popleft()))

@@ -112,8 +112,8 @@ def test_mlflow_models_load_in_a_fresh_process(runs, tmp_path):
 def test_trials_are_logged_to_mlflow(runs, command, tmp_path, monkeypatch):
     from mlflow import MlflowClient
 
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    run, uri = runs("binary"), (tmp_path / "tracking").as_uri()
+    monkeypatch.chdir(tmp_path)  # where MLflow puts the artifacts
+    run, uri = runs("binary"), f"sqlite:///{tmp_path}/tracking.db"
     assert command("export", run.path, "--format", "mlflow", "--tracking-uri", uri)[0] == 0
     client = MlflowClient(uri)
     logged = client.search_runs(client.get_experiment_by_name("automl").experiment_id)

@@ -34,7 +34,7 @@ def features(graph: Graph, encoder: Encoder, seen: Feed) -> Tensor:
             value = graph.input(column.name, object).then(
                 "LabelEncoder",
                 domain=ML,
-                keys_strings=np.char.encode(spellings),
+                keys_strings=spellings,
                 values_floats=codes,
                 default_float=np.nan,
             )
@@ -42,7 +42,7 @@ def features(graph: Graph, encoder: Encoder, seen: Feed) -> Tensor:
     return finite(graph.join(columns))
 
 
-def _lookup(column: Column, coding: Coding, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _lookup(column: Column, coding: Coding, seen: np.ndarray) -> tuple[list[str], np.ndarray]:
     """ONNX cannot trim or normalise text, so each level is listed as files usually spell it."""
     levels = coding.codes if isinstance(coding, CategoryCoding) else [*BOOLEAN_WORDS, "0", "1"]
     spellings = {"", *seen.ravel()}
@@ -57,7 +57,7 @@ def _lookup(column: Column, coding: Coding, seen: np.ndarray) -> tuple[np.ndarra
     else:
         codes = column.read(ordered, style).values
     kept = ~np.isnan(codes) | (ordered == "").to_numpy()  # the runtime refuses an empty table
-    return ordered.to_numpy(str)[kept], codes[kept]
+    return ordered[kept].tolist(), codes[kept]
 
 
 def feed_of(encoder: Encoder, table: pd.DataFrame, options: Any = None) -> Feed:
