@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import joblib
+
 from automl.data.read import read_table
 from automl.data.write import write_table
 from automl.errors import AutoMLError, SearchError, StorageError
@@ -81,6 +83,11 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
     with folder.locked():
         limits = {"time_budget", "max_trials", "target_score"}
         changes = search.model_dump(include=search.model_fields_set | limits)
+        if not (search.workers or search.address) and (
+            was := folder.info().settings.get("workers")
+        ):
+            # The run may come from a bigger machine, or a cluster.
+            changes["workers"] = min(was, joblib.cpu_count())
         job = restore_job(folder, changes | again, trust)
         if names_estimators(job.settings) and not (trust or "space" in again):
             raise StorageError(
@@ -130,9 +137,10 @@ class _Sweep:
         self.engine.start(self.loop.dispatch)
         reason = self.loop.run(self.progress, self._checkpoint)
         self.engine.stop()
-        for entry in self.loop.dispatch.abandoned():
-            self.pool.add(Outcome(entry))
-            self.planner.record(entry)
+        if reason in ("time", "interrupt"):
+            for entry in self.loop.dispatch.abandoned():
+                self.pool.add(Outcome(entry))
+                self.planner.record(entry)
         return reason
 
     def _announce(self) -> None:

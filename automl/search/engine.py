@@ -3,6 +3,7 @@
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -41,6 +42,10 @@ class Layout:
     def cores(self) -> int:
         """How many this process may use."""
         return min(self.workers * self.threads, joblib.cpu_count())
+
+    @property
+    def local_workers(self) -> int:
+        return max(1, self.cores // self.threads)
 
     def describe(self) -> str:
         workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
@@ -140,18 +145,19 @@ class Engine:
             self._run_without_ray(dispatch)
             return
         relay = Relay(dispatch, self.layout.attached)
-        # One core is left for Ray's start.
-        count = 1 if self.address else max(1, self.layout.cores // self.layout.threads - 1)
-        start_threads(
-            self.task,
-            dispatch,
-            count,
-            needed=lambda: self.host is not None and not relay.workers,
-            foreign_allowed=False,
-        )
+        # A core is left for Ray's start, unless that drags on.
+        most = self.layout.local_workers
+        at_once = 1 if self.address else max(1, most - 1)
+        self._stand_by(dispatch, at_once, lambda: relay.silent or not relay.workers)
+        self._stand_by(dispatch, most - at_once, lambda: relay.silent)
         threading.Thread(
             target=self._serve, args=(self.host, relay), name="automl-ray", daemon=True
         ).start()
+
+    def _stand_by(self, dispatch: Dispatch, count: int, needed: Callable[[], bool]) -> None:
+        start_threads(
+            self.task, dispatch, count, lambda: bool(self.host) and needed(), foreign_allowed=False
+        )
 
     def _serve(self, host: Host, relay: Relay) -> None:
         try:
@@ -169,7 +175,7 @@ class Engine:
         count = self.layout.workers
         if self.trouble:
             dispatch.inbox.put(f"Trials go on in this process, without Ray: {self.trouble}")
-            count = dispatch.planner.workers = max(1, self.layout.cores // self.layout.threads)
+            count = dispatch.planner.workers = self.layout.local_workers
             dispatch.here = replace(dispatch.here, slots=count)
         start_threads(self.task, dispatch, count)
 

@@ -48,7 +48,9 @@ class Host:
     def last_words(self) -> str:
         with suppress(OSError):
             if lines := self.log.read_text(errors="replace").strip().splitlines():
-                return lines[-1][:300]
+                # Ray calls the head's server GCS.
+                lost = "Failed to connect to GCS within" in lines[-1]
+                return "Ray's head stopped answering" if lost else lines[-1][:300]
         return "its process ended"
 
     def end(self) -> None:

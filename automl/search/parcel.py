@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -87,7 +87,7 @@ def _distribution(module: str) -> tuple[str, str | None]:
 def _own_sources(modules: set[str]) -> dict[str, tuple[str, bytes]]:
     """Those in the working folder or beside the script, and all that they import from there."""
     roots = {Path.cwd().resolve(), Path(sys.path[0]).resolve()}
-    sources, seen = {}, {"automl", "__main__"}
+    sources, seen = {}, {"__main__", *_ALWAYS_NEEDED, *sys.stdlib_module_names}
     waiting = modules - seen
     while waiting:
         seen.add(top := waiting.pop())
@@ -123,7 +123,7 @@ def _imported_by(source: bytes) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-class _SourceFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _SourceFinder(importlib.abc.MetaPathFinder):
     def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
         self.sources = sources
 
@@ -132,12 +132,17 @@ class _SourceFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name not in self.sources:
             spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
             return spec if has_children else None
-        path = Path(self.sources[name][0])
-        folders = [str(path.parent)] if path.stem == "__init__" else None
-        return importlib.util.spec_from_file_location(
-            name, path, loader=self, submodule_search_locations=folders
-        )
+        loader = _ShippedLoader(name, *self.sources[name])
+        return importlib.util.spec_from_file_location(name, loader.path, loader=loader)
 
-    def exec_module(self, module: ModuleType) -> None:
-        path, text = self.sources[module.__name__]
-        exec(compile(text, path, "exec"), vars(module))
+
+class _ShippedLoader(importlib.machinery.SourceFileLoader):
+    def __init__(self, name: str, path: str, text: bytes) -> None:
+        super().__init__(name, path)
+        self.text = text
+
+    def get_data(self, path: str) -> bytes:
+        return self.text if path == self.path else super().get_data(path)
+
+    def path_stats(self, path: str) -> NoReturn:
+        raise OSError("A node's own bytecode may be of an older copy.")

@@ -1,6 +1,7 @@
 """Answers the calls of Ray's host: hands it trials, and takes in what became of them."""
 
 import pickle
+import time
 
 import cloudpickle
 
@@ -10,6 +11,8 @@ from automl.search.trial import Trial
 
 # A trial that outlasts its time by this factor and these seconds is taken to hang.
 HANG_FACTOR, HANG_SECONDS = 1.5, 2.0
+# The host reports every second, unless it is stuck, as it is for a minute after its head dies.
+SILENT_SECONDS = 10.0
 
 
 class Relay:
@@ -17,11 +20,17 @@ class Relay:
         self.dispatch, self.attached = dispatch, attached
         self.workers = 0  # those that are up
         self.orders: dict[str, Order] = {}
+        self.heard_at = time.monotonic()
+
+    @property
+    def silent(self) -> bool:
+        return time.monotonic() - self.heard_at > SILENT_SECONDS
 
     def serve(self, channel: Channel) -> None:
         """Returns only by an error, such as the host's end."""
         while True:
             method, *arguments = channel.receive()
+            self.heard_at = time.monotonic()
             channel.send(getattr(self, method)(*arguments))
 
     def take(self, node: str, memory: float) -> Order | None:
@@ -62,6 +71,8 @@ class Relay:
             self.dispatch.fail(name, "timed out", "it ran far past its time, and was killed")
 
     def resize(self, workers: int, capacity: int) -> None:
+        if self.attached and capacity != self.dispatch.planner.workers:
+            self.say(f"The cluster now has room for {capacity} worker{'s' * (capacity > 1)}.")
         self.workers, self.dispatch.planner.workers = workers, capacity
 
     def say(self, line: str) -> None:

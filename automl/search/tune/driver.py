@@ -49,7 +49,6 @@ class Feed:
         self.next_order: Order | None = None  # for the worker that has just been freed
         self.failed_starts, self.paused_until = 0, 0.0
         self.said: set[str] = set()
-        self.told: tuple[int, int] | None = None
         self._recount()
 
     def _recount(self) -> None:
@@ -124,7 +123,7 @@ class Feed:
             self._tell_size()
 
     def _kill(self, seat: _Seat, fault: Fault, detail: str = "") -> None:
-        assert seat.order and seat.trial
+        assert seat.order and seat.trial and seat.trial.temporary_state.ray_actor
         ray.kill(seat.trial.temporary_state.ray_actor)
         self.link.call("fail", seat.order.name, fault, detail)
         seat.order, seat.killed = None, True
@@ -133,11 +132,7 @@ class Feed:
         return sum(seat.has_worker for seat in self.seats.values()) + bool(self.next_order)
 
     def _tell_size(self) -> None:
-        if (size := (self._workers(), self.capacity)) != self.told:
-            if self.told and self.told[1] != self.capacity:
-                self.link.call("say", f"The cluster now has room for {self.capacity} workers.")
-            self.told = size
-            self.link.call("resize", *size)
+        self.link.call("resize", self._workers(), self.capacity)
 
     def _say_once(self, line: str) -> None:
         if line not in self.said:
@@ -168,7 +163,7 @@ class _Searcher(tune.search.Searcher):
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         ticket = self.feed.next_ticket(trial_id)
-        return ticket and {"ticket": ticket}
+        return {"ticket": ticket} if ticket else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Results go through the scheduler, which sees each step's."""

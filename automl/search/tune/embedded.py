@@ -20,12 +20,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 import ray
-from ray import _raylet
 from ray._private import node, services, utils
 
 from automl.search.messages import Channel, Launch
 from automl.search.trial import thread_pools
 
+_raylet = importlib.import_module("ray._raylet")  # its type stubs lack what is used here
 # The API server asks cloud metadata addresses where it runs. The others only cost start-up time.
 UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 AGENT_FLAGS = ("--dashboard_agent_command", "--runtime_env_agent_command")
