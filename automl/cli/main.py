@@ -38,7 +38,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
+def parse(arguments: list[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="automl", description="Find, compare and ship models of a table's column."
     )
@@ -56,7 +56,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def run(arguments: list[str], started: float | None = None) -> int:
     """Run a command line in this process, and return its exit status."""
     try:
-        args = _parse(arguments)
+        args = parse(arguments)
         args.started = started or time.monotonic()
         args.run(args)
         sys.stdout.flush()

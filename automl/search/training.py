@@ -11,7 +11,8 @@ from automl.families.base import Predictor, Stage
 from automl.metrics.calibration import cross_fitted_best
 from automl.tasks.base import Task
 
-# A stage counts as better only if it lowers the loss by this share.
+# A stage counts as better only if it lowers the loss by this share. The first loss counts too, or
+# a target that can be learned perfectly would never stop improving.
 LEAST_PROGRESS = 1e-4
 # Stages grow, and machines are busy at times.
 _NEXT_STAGE_MARGIN = 1.3
@@ -55,7 +56,7 @@ def _stale(losses: list[float], patience: int) -> bool:
     if len(losses) <= patience:
         return False
     before = min(losses[:-patience])
-    return not min(losses[-patience:]) < before - LEAST_PROGRESS * abs(before)
+    return not min(losses[-patience:]) < before - LEAST_PROGRESS * (before + losses[0] / 3)
 
 
 class Training:
