@@ -1,6 +1,6 @@
 """How a sweep scales with its workers and its length.
 
-python -m benchmarks.scaling [speed-up] [many-workers] [many-trials]     (default: all)
+python -m benchmarks.scaling [speed-up] [speed-up-short] [many-workers] [many-trials]    (default: all)
 """
 
 import sys
@@ -16,28 +16,27 @@ from benchmarks.engine import began, busy_share, finished, start_sweep
 from scripts.harness import write_space
 
 PENGUINS = ["penguins", "--target", "species", "--folds", 2]
-GRID = """[families.lightgbm]
-num_leaves = [6, 8, 10, 12, 14, 16, 18, 20]
-feature_fraction = [0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
-"""
 WINDOW = 100
 MOST_MEMORY_GROWTH_MB, MOST_FOLDER_MB = 50, 10
 
 
-def speed_up(folder: Path) -> None:
+def speed_up(folder: Path, rows: int, folds: int, leaves: list[int], skipped: int) -> None:
     """The same trials, from the first one's start to the last one's end."""
-    x = np.random.default_rng(0).normal(size=(4000, 13))
+    x = np.random.default_rng(0).normal(size=(rows, 13))
     table = pd.DataFrame(x[:, 1:]).add_prefix("x").assign(y=x[:, :4].sum(1) + x[:, 4] * x[:, 5])
     table.to_parquet(folder / "table.parquet")
-    (folder / "grid.toml").write_text(GRID)
+    (folder / "grid.toml").write_text(
+        f"[families.lightgbm]\nnum_leaves = {leaves}\n"
+        "feature_fraction = [0.5, 0.6, 0.7, 0.8, 0.9, 1.0]\n"
+    )
     spans = []
     for workers in (1, 2):
         (own := folder / str(workers)).mkdir()
-        options = ["--space", "../grid.toml", "--folds", 2, "--workers", workers]
+        options = ["--space", "../grid.toml", "--folds", folds, "--workers", workers]
         options += ["--max-trials", 1000]
         done = finished(start_sweep(own, "../table.parquet", "--target", "y", *options), own)
         # Start-up aside: leave out the same first trials, which run while Ray starts.
-        later = [each for each in done if each["number"] > 8]
+        later = [each for each in done if each["number"] > skipped]
         spans.append(max(each["finished_at"] for each in later) - min(map(began, later)))
     print(f"{len(later)} trials: {spans[0]:.1f} s on one worker, {spans[1]:.1f} s on two")
     print(f"speed-up {spans[0] / spans[1]:.2f} (target: 1.8)")
@@ -85,7 +84,12 @@ def many_trials(folder: Path, count: int = 2000) -> None:
     print(f"run folder {on_disk:.1f} MB (bound: {MOST_FOLDER_MB})")
 
 
-PARTS = {"speed-up": speed_up, "many-workers": many_workers, "many-trials": many_trials}
+PARTS = {
+    "speed-up": lambda folder: speed_up(folder, 6000, 5, [15, 20, 25, 30], skipped=4),
+    "speed-up-short": lambda folder: speed_up(folder, 4000, 2, [*range(6, 21, 2)], skipped=8),
+    "many-workers": many_workers,
+    "many-trials": many_trials,
+}
 
 if __name__ == "__main__":
     if not {*sys.argv[1:]} <= PARTS.keys():

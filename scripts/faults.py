@@ -4,6 +4,7 @@ python -m scripts.faults [--kills 20] [--seed 0]
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -30,7 +31,9 @@ def kill_and_resume(run: Path, seconds: float) -> str:
             time.sleep(seconds)
             seen = trials(run)
             driver.kill()
-        wait_for(lambda: not descendants(), "the sweep's processes to end", seconds=20)
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: not descendants(), "the sweep's processes to end", seconds=20)
+        assert not descendants(), f"processes were left: {descendants()}"
         assert not any(Path(temporary).iterdir()), "temporary files were left"
     before, began = trials(run), (run / "run.json").exists()
     assert before[: len(seen)] == seen

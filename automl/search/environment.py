@@ -22,6 +22,8 @@ _EMBEDDED = {
     "RAY_worker_niceness": "0",
     # With a small /dev/shm, keep shared data in the temporary folder instead of refusing.
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
+    # The agents' stand-ins end when this pipe from the raylet closes.
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_AUTH_MODE": "token",
 }

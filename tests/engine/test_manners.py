@@ -44,7 +44,7 @@ def test_a_local_sweep_stays_on_loopback_and_leaves_nothing(isolated, tmp_path, 
 
     programs = {" ".join(words.split()[:4]) for words in seen["programs"]}
     assert any("raylet" in each for each in programs)
-    for unwanted in ("dashboard", "agent", "monitor", "setup_worker"):
+    for unwanted in ("dashboard", "runtime_env/agent", "monitor", "setup_worker"):
         assert not [each for each in programs if unwanted in each.replace(str(sys.prefix), "")]
     assert len(seen["left"]) == 2  # the shell and the watcher
     assert not seen["shared"]

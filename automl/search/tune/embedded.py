@@ -24,6 +24,7 @@ from ray._private import node, services, utils
 
 from automl.search.messages import Channel, Launch
 from automl.search.trial import thread_pools
+from automl.search.tune import stand_in
 
 _raylet = importlib.import_module("ray._raylet")  # its type stubs lack what is used here
 # The API server asks cloud metadata addresses where it runs. The others only cost start-up time.
@@ -36,7 +37,6 @@ AGENT_PORTS = (
     _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
 )
-_STAND_IN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("stand_in.py"))]
 _SOCKET = "fork"
 
 
@@ -67,10 +67,10 @@ def _lean_raylet(command: list[str], fork_socket: Path | None) -> list[str]:
     flags = dict(word.split("=", 1) for word in command if "=" in word)
     for name in AGENT_PORTS:
         _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
-    changes = dict.fromkeys(AGENT_FLAGS, subprocess.list2cmdline(_STAND_IN))
+    changes = dict.fromkeys(AGENT_FLAGS, subprocess.list2cmdline(stand_in.command("agent")))
     if fork_socket:
-        stand_in = subprocess.list2cmdline([*_STAND_IN, str(fork_socket)])
-        changes["--python_worker_command"] = f"{stand_in} {flags['--python_worker_command']}"
+        ask = subprocess.list2cmdline(stand_in.command("worker", str(fork_socket)))
+        changes["--python_worker_command"] = f"{ask} {flags['--python_worker_command']}"
     names = [word.partition("=")[0] for word in command]
     return [f"{n}={changes[n]}" if n in changes else w for n, w in zip(names, command, strict=True)]
 

@@ -2,13 +2,14 @@
 
 import os
 import queue
-import shutil
+import sys
 import threading
 import time
 from typing import Any, NoReturn
 
 from automl.search.host import kill_descendants
 from automl.search.messages import Channel, Launch
+from automl.search.tune import stand_in
 
 
 class Link:
@@ -31,9 +32,8 @@ class Link:
         except (EOFError, OSError):
             # The sweep was killed, so nobody else will clear up.
             kill_descendants(os.getpid())
-            for _ in range(3):  # Ray may still be writing there
-                shutil.rmtree(self.launch.folder, ignore_errors=True)
-            os._exit(0)
+            # This also ends the main thread, which may be starting more of Ray.
+            os.execv(sys.executable, stand_in.command("heir", self.launch.folder))
 
     def receive(self) -> Any:
         return self.messages.get()
