@@ -1,6 +1,6 @@
-"""How a sweep scales with its workers and its length.
+"""How a sweep scales with its workers and its length. Without names, every part runs.
 
-python -m benchmarks.scaling [speed-up] [speed-up-short] [many-workers] [many-trials]    (default: all)
+python -m benchmarks.scaling [speed-up] [speed-up-short] [many-workers] [many-trials]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Runs sweeps on a real Ray cluster whose nodes share no network stack and no temporary folder.
 
-python -m scripts.cluster [nodes] [refusals] [job] [head]     (default: all; Linux)
+python -m scripts.cluster [refusals] [nodes] [misfit] [job] [head]     (default: all; Linux)
 
 Each node is a set of namespaces on a bridge that leads nowhere else.
 """
@@ -38,7 +38,7 @@ def shell(line: str) -> None:
 
 
 class Node:
-    def __init__(self, scratch: Path, number: int, *options: str) -> None:
+    def __init__(self, scratch: Path, number: int, *options: str, **variables: str) -> None:
         self.name, self.ip, self.private = f"node{number}", f"10.77.0.{number}", scratch / "p"
         own = ["--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
         self.holder = subprocess.Popen(["unshare", *own, "sleep", "infinity"])
@@ -60,6 +60,7 @@ class Node:
         sizes = ["--num-cpus", "1", "--object-store-memory", str(10**8)]
         self.starting = self.start(
             *[RAY, "start", *role, "--node-ip-address", self.ip, *sizes, *options],
+            env=os.environ | variables,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -122,6 +123,29 @@ def nodes(scratch: Path, head: Node) -> None:
     third.pull_the_plug(), fourth.pull_the_plug()
 
 
+def with_old_scipy(folder: Path) -> Path:
+    (folder / "scipy-0.1.dist-info").mkdir(parents=True)
+    (folder / "scipy-0.1.dist-info" / "METADATA").write_text("Name: scipy\nVersion: 0.1\n")
+    return folder
+
+
+def misfit(scratch: Path, head: Node) -> None:
+    """A node with other packages joins in mid-search."""
+    run, log = scratch / "misfit", scratch / "misfit.log"
+    write_space(head.folder, trouble=["sleep"], amount=[0.5], tag=list(range(1000)))
+    options = ["--space", "space.toml", "--max-trials", "1000", "--address", HEAD, "--out", run]
+    with log.open("w") as progress:
+        sweep = head.start(*SWEEP, *options, stdout=subprocess.DEVNULL, stderr=progress)
+    wait_for(lambda: trials(run), "a trial")
+    odd = Node(scratch, 5, PYTHONPATH=str(with_old_scipy(scratch / "old"))).up()
+    wait_for(lambda: "gets no trials: it has scipy 0.1" in log.read_text(), "the node's name")
+    count = len(trials(run))
+    wait_for(lambda: len(trials(run)) > count + 1, "more trials")
+    psutil.Process(sweep.pid).children()[0].terminate()
+    check(sweep.wait(60) == 0 and hosts(run) == {head.name}, "an unfit node is named and left out")
+    odd.pull_the_plug()
+
+
 def refusals(scratch: Path, head: Node) -> None:
     """What cannot work is named before the search."""
     sweep = [*SWEEP, "--out", scratch / "refused", "--address"]
@@ -130,9 +154,7 @@ def refusals(scratch: Path, head: Node) -> None:
     message, seconds = head.fails(*sweep, HEAD, RAY_AUTH_TOKEN="0" * 64)
     check("RAY_AUTH_TOKEN" in message, f"a wrong token is refused in {seconds:.1f} s")
     # These count as installed for the sweep alone.
-    installed = head.folder / "installed"
-    (installed / "scipy-0.1.dist-info").mkdir(parents=True)
-    (installed / "scipy-0.1.dist-info" / "METADATA").write_text("Name: scipy\nVersion: 0.1\n")
+    installed = with_old_scipy(head.folder / "installed")
     (installed / "rare.py").write_text("def hit_score(true, predicted):\n    return 1\n")
     message, _ = head.fails(
         *sweep, HEAD, "--metric", "rare:hit_score", PYTHONPATH=str(head.private / "installed")
@@ -170,7 +192,7 @@ def head_lost(scratch: Path, head: Node) -> None:
     print(f"       and ended {time.monotonic() - killed_at:.0f} s later")
 
 
-SCENES = {"refusals": refusals, "nodes": nodes, "job": job, "head": head_lost}
+SCENES = {"refusals": refusals, "nodes": nodes, "misfit": misfit, "job": job, "head": head_lost}
 
 
 def inside(scratch: Path, names: list[str]) -> None:

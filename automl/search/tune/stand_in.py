@@ -1,4 +1,4 @@
-"""Small programs that stand in for Ray's own. They import next to nothing, so they start at once."""
+"""Small programs that stand in for Ray's own. They import next to nothing, to start at once."""
 
 import os
 import sys
