@@ -15,7 +15,9 @@ from pathlib import Path
 
 from scripts.harness import AUTOML, adopt_orphans, descendants, trials, wait_for
 
-MORE_TRIALS = 2
+# Kills fall within the time that a short sweep takes. The victims are longer, so that none has
+# ended by then, but short enough to keep every trial's models.
+SHORT, LONG, MORE_TRIALS = 20, 95, 2
 
 
 def sweep(run: Path, count: int) -> list[str]:
@@ -27,7 +29,8 @@ def kill_and_resume(run: Path, seconds: float) -> str:
     """Returns what happened; fails if anything was lost or left behind."""
     with tempfile.TemporaryDirectory(prefix="f", dir="/tmp") as temporary:
         environment = os.environ | {"TMPDIR": temporary}
-        with subprocess.Popen(sweep(run, 40), env=environment, stdout=subprocess.DEVNULL) as driver:
+        command = sweep(run, LONG)
+        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as driver:
             time.sleep(seconds)
             seen = trials(run)
             driver.kill()
@@ -47,6 +50,8 @@ def kill_and_resume(run: Path, seconds: float) -> str:
     assert all(map(Path.exists, kept)), "a finished trial lost its models"
     assert (run / "model.automl").exists() and not list(run.rglob(".partial-*"))
     assert not descendants()
+    if driver.returncode == 0:
+        return "had already finished"
     return f"resumed with {len(before)} trials" if began else "had not begun, and ran again"
 
 
@@ -59,7 +64,7 @@ def main() -> None:
     moments = random.Random(arguments.seed)
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()
-        subprocess.run(sweep(Path(folder, "whole"), 40), check=True, capture_output=True)
+        subprocess.run(sweep(Path(folder, "whole"), SHORT), check=True, capture_output=True)
         whole = time.monotonic() - started
         for index in range(arguments.kills):
             seconds = moments.uniform(0, whole)
