@@ -38,8 +38,9 @@ class Journal:
         """The latest, which describes the model file."""
         if not (records := self._records("saved")):
             return None
-        entries = [Entry(**record) for record in records[-1]["entries"]]
-        return Verdict(**records[-1] | {"entries": entries})
+        latest = records[-1]
+        latest["entries"] = [Entry(**record) for record in latest["entries"]]
+        return Verdict(**latest)
 
     def _append(self, record: dict[str, Any]) -> None:
         line = json.dumps(record, default=repr).encode() + b"\n"
