@@ -50,6 +50,10 @@ def _no_objection(shape: Shape) -> str | None:
     return None
 
 
+def _as_written(shape: Shape, params: Params) -> Params:
+    return params
+
+
 @dataclass(frozen=True)
 class Family:
     """A learning algorithm. Each family's module defines one, named FAMILY.
@@ -61,12 +65,14 @@ class Family:
     `seconds(shape, params)` roughly estimates one whole fit on one core; the planner corrects it
     by what it then measures. `objection(shape)` says why the family cannot serve this data.
     `hurry(shape, params, speed_up)`, if given, changes a configuration that would not finish.
+    `sized(shape, params)` suits a built-in start to the size of the data.
     """
 
     fit: Callable[[Any, Params], Iterator[Stage]]
     seconds: Callable[[Shape, Params], float]
     objection: Callable[[Shape], str | None] = _no_objection
     hurry: Callable[[Shape, Params, float], Params] | None = None
+    sized: Callable[[Shape, Params], Params] = _as_written
     # A fit on all rows over a fit for validation, in time.
     refit_cost: float = 1.25
     # Stages without a better validation loss after which training stops.

@@ -16,6 +16,7 @@ from automl.families.fold import Fold
 from automl.families.links import best_scale, softmax
 
 MAX_STAGES = 5
+MIN_SAMPLE_ROWS = 2500
 MAX_GRADIENT_OUTPUTS = 8
 _GRADIENT_ROWS = 600
 _BLOCK_ROWS = 64
@@ -146,9 +147,14 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 def seconds(shape: Shape, params: Params) -> float:
     rows = min(shape.rows, params["max_rows"])
     columns = min(shape.columns, params.get("top_columns") or shape.columns)
-    per_pair = 2e-9 + columns * (1 + params["ramps"]) * 5e-11
-    per_stage = 0.003 + rows**3 * 5e-12 + rows * (rows / 2 + shape.rows / 4) * per_pair
+    per_pair = 1.5e-9 + columns * (1 + params["ramps"]) * 5e-11
+    per_stage = 0.003 + rows**3 * 3e-12 + rows * (rows / 2 + shape.rows / 4) * per_pair
     return per_stage * (3 if params["focus"] else 1)
 
 
-FAMILY = Family(fit, seconds, patience=1)
+def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+    rows = min(shape.rows, params["max_rows"]) / (1.1 * speed_up) ** 0.5
+    return {**params, "max_rows": max(int(round(rows, -2)), MIN_SAMPLE_ROWS)}
+
+
+FAMILY = Family(fit, seconds, hurry=hurry, patience=1)

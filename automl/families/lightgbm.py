@@ -9,16 +9,17 @@ import numpy as np
 
 from automl.data.features import Features
 from automl.families import boosting
-from automl.families.base import Family, Params, Predictor, Stage
+from automl.families.base import Family, Params, Predictor, Shape, Stage
 from automl.families.fold import Fold
 from automl.parts import Part
 
 if TYPE_CHECKING:
     import lightgbm
 
-QUIET_AND_REPEATABLE = {"verbose": -1, "metric": "None", "deterministic": True}
+QUIET_AND_REPEATABLE: dict[str, Any] = {"verbose": -1, "metric": "None", "deterministic": True}
 _OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
 _ROWS_WORTH_THREADS = 256
+_ROWS_OF_THE_STARTS = 20_000
 
 
 @dataclass
@@ -46,7 +47,7 @@ def boost(
     import lightgbm
 
     # Left to choose between row-wise and column-wise histograms, LightGBM times both.
-    layout = {} if "force_col_wise" in native_params else {"force_row_wise": True}
+    layout: dict[str, Any] = {} if "force_col_wise" in native_params else {"force_row_wise": True}
     native_params = QUIET_AND_REPEATABLE | layout | native_params
     dataset.params = (dataset.params or {}) | native_params
     booster = lightgbm.Booster(native_params, dataset)
@@ -132,4 +133,11 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         yield Stage(boosting.outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
 
 
-FAMILY = Family(fit, boosting.seconds, hurry=boosting.hurry, stoppable=True, monotone=True)
+def sized(shape: Shape, params: Params) -> Params:
+    growth = max(1, shape.rows / _ROWS_OF_THE_STARTS) ** 0.5
+    return {**params, "num_leaves": min(round(params["num_leaves"] * growth), 255)}
+
+
+FAMILY = Family(
+    fit, boosting.seconds, hurry=boosting.hurry, sized=sized, stoppable=True, monotone=True
+)

@@ -55,7 +55,7 @@ def seconds(shape: Shape, params: Params) -> float:
     width = params["width"]
     columns = min(shape.columns, params.get("top_columns") or shape.columns)
     weights = (columns * (2 + params["ramps"] / 2) + (params["depth"] - 1) * width) * width
-    steps = 400 + 6 * shape.rows**0.5
+    steps = 150 + 5 * shape.rows**0.5
     return steps * (1.5e-4 + weights * (batch_size(shape.rows) + 1.5 * width) * 1e-10)
 
 

@@ -149,7 +149,7 @@ def _by_ranking(
     support = np.bincount(truth.values, truth.weights)
     present = np.flatnonzero(support)
     weights = support[present] if average == "weighted" else None
-    return float(np.average([against_rest(label) for label in present], weights=weights))
+    return float(np.average([against_rest(label) for label in present.tolist()], weights=weights))
 
 
 def _metrics() -> dict[str, Metric]:

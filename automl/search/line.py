@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import statistics
 import zlib
 from collections import deque
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 MAX_FAILURES = 3
 # Charged for every trial, so that quick families do not flood the leaderboard.
 LEAST_TRIAL_SECONDS = 0.25
-_PROPOSAL_TRIES = 6
+_PROPOSAL_TRIES = 8
+_KEPT_AT_FIRST, _TRIALS_UNTIL_FREE = 0.75, 60
 _TRIALS_BEFORE_PRUNING = 3
 
 
@@ -27,6 +29,7 @@ class Line:
         """Unless `timed`, costs are estimates alone, so that no choice depends on a clock."""
         self.space, self.task, self.timed = space, task, timed
         self.seed = (seed + zlib.crc32(space.name.encode())) % 2**31
+        self.random = random.Random(self.seed)
         self.fits = len(task.fits(space.family))
         self.starts: deque[dict[str, Any]] = deque()
         self.entries: list[Entry] = []
@@ -97,11 +100,27 @@ class Line:
             self._proposer.tell(entry.params, entry.loss)
         self._told = len(self.entries)
         for _ in range(_PROPOSAL_TRIES):
-            params = self.normalised(self._proposer.ask())
+            params = self.normalised(self._near_the_best(self._proposer.ask()))
             if self.is_new(params):
                 return params
         self.proposes = False
         return None
+
+    def _near_the_best(self, proposal: dict[str, Any]) -> dict[str, Any]:
+        """On few results Optuna can only guess, so most of the best configuration is kept."""
+        keep = _KEPT_AT_FIRST * (1 - len(self.entries) / _TRIALS_UNTIL_FREE)
+        if self.best_loss == math.inf or self.space.given or self.random.random() < 0.2:
+            return proposal
+        best = min(self.entries, key=lambda entry: entry.loss).params
+        return {
+            name: best.get(name, value) if self.random.random() < keep else value
+            for name, value in proposal.items()
+        }
+
+    @property
+    def refines_next(self) -> bool:
+        """Once there is something to refine, starts take turns with proposals."""
+        return self.proposes and len(self.first_losses) >= 2 and len(self.tried) % 2 == 0
 
 
 def _key(params: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ TRIAL_SHARE = 0.45
 UNPROVEN_SHARE = 0.22
 INTRODUCTION_SHARE = 0.03
 # The claim on time of a family that is not in the ensemble; members claim their weight on top.
-CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.12, 0.05, 0.01
+CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.08, 0.05, 0.005
 NEAR_LOSS_RATIO = 1.1
 
 Candidate = tuple[Line, dict[str, Any]]
@@ -61,6 +61,8 @@ class Planner:
         for index, (name, written) in enumerate(space.starts):
             if (line := self.lines.get(name)) is None:
                 continue
+            if not line.space.given:
+                written = dict(line.space.family.sized(self.task.shape, written))
             params, first = line.normalised(written), name not in introduced
             introduced.add(name)
             if line.space.always and first:
@@ -119,6 +121,9 @@ class Planner:
             if chosen[0].is_new(chosen[1]):
                 yield chosen
         for line in sorted(filter(usable, self.lines.values()), key=self._turn):
+            refines = line.starts and line.refines_next and line.space.name in self.weights
+            if refines and (proposal := line.propose()):
+                yield line, proposal
             while line.starts:
                 if line.is_new(params := line.starts.popleft()):
                     yield line, params
@@ -130,9 +135,10 @@ class Planner:
         leader = min(each.best_loss for each in self.lines.values())
         near = line.best_loss <= leader + (NEAR_LOSS_RATIO - 1) * abs(leader)
         claim = CLAIM_NEAR if near else CLAIM_FAR
-        if not line.entries:
+        if not line.tried:
             claim = CLAIM_UNTRIED
-        upcoming = line.seconds(line.starts[0]) if line.starts else 0
+        usual = line.spent / max(len(line.tried), 1)
+        upcoming = line.seconds(line.starts[0]) if line.starts else usual
         return (line.spent + upcoming / 2) / (claim + self.weights.get(line.space.name, 0))
 
     def _worth_a_proposal(self, line: Line) -> bool:
@@ -172,9 +178,17 @@ class Planner:
         )
 
     def _share_of(self, line: Line) -> float:
-        # Only a fit that can be stopped early makes any use of less time than it needs.
-        unproven = line.space.family.stoppable and line.space.name not in self.weights
-        return UNPROVEN_SHARE if unproven and self.has_model else TRIAL_SHARE
+        # Only a fit that can be stopped or hurried makes any use of less time than it needs.
+        family = line.space.family
+        if not (family.stoppable or family.hurry):
+            return TRIAL_SHARE
+        rivals = [
+            each for each in self.lines.values() if not each.space.always and each is not line
+        ]
+        # A weight says little until some other family has had a trial.
+        tested = not rivals or any(rival.entries for rival in rivals)
+        weight = self.weights.get(line.space.name, 0) * tested
+        return UNPROVEN_SHARE + (TRIAL_SHARE - UNPROVEN_SHARE) * weight
 
     def _all_idle(self) -> bool:
         return all(len(line.tried) == len(line.entries) for line in self.lines.values())

@@ -40,7 +40,7 @@ class Proposer:
         self.size = 0
 
     def tell(self, params: dict[str, Any], loss: float) -> None:
-        point = {}
+        point: dict[str, Any] = {}
         for name, parameter in self.parameters.items():
             value = params.get(name, parameter.default)
             if isinstance(parameter, Choices):

@@ -104,7 +104,8 @@ def _parse_range(name: str, written: dict[str, Any]) -> Range:
     if written.get("log") and low <= 0:
         raise SettingsError(f"{name}: a log range must start above 0; got {low}.")
     middle = math.sqrt(low * high) if written.get("log") else (low + high) / 2
-    parameter = Range(**{"default": middle} | written)
+    fields: dict[str, Any] = {"default": middle} | written
+    parameter = Range(**fields)
     if not parameter.holds(parameter.default):
         raise SettingsError(f"{name}: the default {parameter.default!r} is outside the range.")
     return replace(parameter, default=round(parameter.default)) if parameter.whole else parameter

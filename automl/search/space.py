@@ -79,7 +79,11 @@ def built_in_space(task: type[Task]) -> Space:
             always=name == BASELINE or table.get("always", False),
             optional=table.get("optional", False),
         )
-    starts = [(start.pop("family"), start) for start in written.get("start", ())]
+    listed = written.get("start", [])
+    for start in [start for start in listed if "place" in start]:
+        listed.remove(start)
+        listed.insert(start.pop("place") - 1, start)
+    starts = [(start.pop("family"), start) for start in listed]
     return Space(families, starts, written.get("opening", len(starts)))
 
 

@@ -23,7 +23,8 @@ def _split_pairs(value: Any) -> Any:
     pairs = _split_names(value)
     if not all("=" in pair for pair in pairs):
         raise ValueError("write name=value pairs, separated by commas")
-    return dict(map(str.strip, pair.rsplit("=", 1)) for pair in pairs)
+    halves = (pair.rsplit("=", 1) for pair in pairs)
+    return {name.strip(): setting.strip() for name, setting in halves}
 
 
 def _to_seconds(value: Any) -> Any:

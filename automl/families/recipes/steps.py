@@ -70,7 +70,11 @@ def rank_columns(fold: Fold) -> np.ndarray:
     if fold.classes > 2:
         # One tree a round, on a random number for each class, instead of a tree for each class.
         y = np.random.default_rng(fold.seed).permutation(fold.classes)[fold.y[rows]]
-    params = {"num_threads": fold.threads, "seed": fold.seed, "force_col_wise": True}
+    params: dict[str, float] = {
+        "num_threads": fold.threads,
+        "seed": fold.seed,
+        "force_col_wise": True,
+    }
     params |= {"learning_rate": 0.15, "feature_fraction": 0.5, "max_bin": 31, "num_leaves": 24}
     params |= {"min_data_in_leaf": 5}
     dataset = lightgbm.Dataset(fold.x.values[rows], (y - y.mean()) / (y.std() or 1))
