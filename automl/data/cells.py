@@ -150,7 +150,7 @@ def factorize(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:
         return codes, labels
     respelled = pa.array([canonical(cell) for cell in labels.filter(odd).to_pylist()], labels.type)
     merged, labels = distinct(pa.chunked_array([pc.replace_with_mask(labels, odd, respelled)]))
-    return np.append(merged, -1)[codes], labels
+    return np.concatenate([merged, [-1]])[codes], labels
 
 
 def across_columns(work: Callable[..., Any], rows: int, *columns: Iterable[Any]) -> Iterator[Any]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_FAILURES = 3
 # Charged for every trial, so that quick families do not flood the leaderboard.
 LEAST_TRIAL_SECONDS = 0.25
-_PROPOSAL_TRIES = 8
+_GUIDED_TRIES, _RANDOM_TRIES = 4, 40
 _KEPT_AT_FIRST, _TRIALS_UNTIL_FREE = 0.75, 60
 _TRIALS_BEFORE_PRUNING = 3
 
@@ -99,8 +99,11 @@ class Line:
         for entry in self.entries[self._told :]:
             self._proposer.tell(entry.params, entry.loss)
         self._told = len(self.entries)
-        for _ in range(_PROPOSAL_TRIES):
-            params = self.normalised(self._near_the_best(self._proposer.ask()))
+        # In a small space TPE keeps coming back to its favourites, so chance has the last tries.
+        for attempt in range(_GUIDED_TRIES + _RANDOM_TRIES):
+            guided = attempt < _GUIDED_TRIES
+            proposal = self._proposer.ask(at_random=not guided)
+            params = self.normalised(self._near_the_best(proposal) if guided else proposal)
             if self.is_new(params):
                 return params
         self.proposes = False

@@ -36,6 +36,7 @@ class Proposer:
         self.parameters = parameters
         self.distributions = {name: _distribution(each) for name, each in parameters.items()}
         self.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=3, multivariate=True)
+        self.chance = optuna.samplers.RandomSampler(seed)
         self.study = optuna.create_study(sampler=self.sampler)
         self.size = 0
 
@@ -55,9 +56,10 @@ class Proposer:
         )
         self.size += 1
 
-    def ask(self) -> dict[str, Any]:
+    def ask(self, at_random: bool = False) -> dict[str, Any]:
         if self.size > 2 * (KEPT_BEST + KEPT_NEWEST):
             self._forget()
+        self.study.sampler = self.chance if at_random else self.sampler
         trial = self.study.ask(self.distributions)
         # The planner may change or refuse a proposal; what then runs comes back through `tell`.
         self.study.tell(trial, state=optuna.trial.TrialState.FAIL)

@@ -52,8 +52,8 @@ class Frequency(Part):
         if self.unit == "business day":
             return np.busday_offset(_A_MONDAY, ticks).astype("M8[us]")
         if self.unit == "month":
-            days = (ticks + self.month_end).astype("M8[M]").astype("M8[D]") - int(self.month_end)
-            return days.astype("M8[us]")
+            firsts = (ticks + self.month_end).astype("M8[M]").astype("M8[us]")
+            return firsts - np.timedelta64(int(self.month_end), "D")
         return ticks.astype("M8[us]")
 
     @property

@@ -42,7 +42,9 @@ def identify(
 def _times(
     layout: Layout, observations: Observations, series: np.ndarray, steps: np.ndarray
 ) -> pd.Index:
-    return layout.clock.write(layout.frequency.times(steps) + observations.shifts[series])
+    starts = layout.frequency.times(steps)
+    shifted = starts.astype(np.int64) + observations.shifts[series]
+    return layout.clock.write(shifted.astype(starts.dtype))
 
 
 def require_future(

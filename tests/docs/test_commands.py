@@ -47,10 +47,13 @@ def sales(days):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
     random = np.random.default_rng(0)
-    names = ["adult-census-income", "all-rows", "recent", "june", "rows", "new", "test"]
+    names = ["adult-census-income", "june", "rows", "new", "test"]
     tables = {
         name: mixed_table(seed=n).rename(columns={"y": "income"}) for n, name in enumerate(names)
     }
+    # Enough rows that retraining on them is sure to be better.
+    for seed, name in enumerate(["all-rows", "recent"], start=10):
+        tables[name] = mixed_table(rows=5000, seed=seed).rename(columns={"y": "income"})
     tables["automobile-price"] = mixed_table("regression").rename(columns={"y": "price"})
     days = pd.date_range("2011-01-01", periods=200)
     tables["daily-bike-share"] = pd.DataFrame(

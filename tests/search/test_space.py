@@ -36,6 +36,14 @@ def test_proposals_stay_in_a_given_range(tmp_path):
     assert all(500 <= penalty <= 900 for penalty in penalties)
 
 
+def test_a_small_range_is_tried_to_its_end(tmp_path):
+    space = {"decision_tree": {"max_depth": {"low": 1, "high": 8}}}
+    run = quick_sweep(mixed_table(), tmp_path / "run", space=space, max_trials=50)
+    depths = [entry.params["max_depth"] for entry in run.entries if entry.family == "decision_tree"]
+    assert sorted(depths) == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert run.verdict.stopped == "every configuration was tried"
+
+
 @pytest.mark.parametrize(
     ("space", "message"),
     [
