@@ -8,7 +8,10 @@ from automl.errors import AutoMLError
 if TYPE_CHECKING:
     from automl.controller import resume, sweep
     from automl.estimators import AutoMLClassifier, AutoMLRegressor
+    from automl.exporting import export_model
     from automl.model.file import load_model as load
+    from automl.report.evaluation import evaluate
+    from automl.reporting import profile, write_report
     from automl.retraining import retrain
     from automl.run.results import Run
 
@@ -17,10 +20,14 @@ __all__ = [
     "AutoMLError",
     "AutoMLRegressor",
     "Run",
+    "evaluate",
+    "export_model",
     "load",
+    "profile",
     "resume",
     "retrain",
     "sweep",
+    "write_report",
 ]
 
 # Imported on first use, so that `automl --help` and a loaded model pay for no search code.
@@ -28,10 +35,14 @@ _HOMES = {
     "AutoMLClassifier": "automl.estimators:AutoMLClassifier",
     "AutoMLRegressor": "automl.estimators:AutoMLRegressor",
     "Run": "automl.run.results:Run",
+    "evaluate": "automl.report.evaluation:evaluate",
+    "export_model": "automl.exporting:export_model",
     "load": "automl.model.file:load_model",
+    "profile": "automl.reporting:profile",
     "resume": "automl.controller:resume",
     "retrain": "automl.retraining:retrain",
     "sweep": "automl.controller:sweep",
+    "write_report": "automl.reporting:write_report",
 }
 
 

@@ -11,7 +11,7 @@ import joblib
 
 from automl.data.read import read_table
 from automl.data.write import write_table
-from automl.errors import AutoMLError, SearchError, StorageError
+from automl.errors import AutoMLError, SearchError, StorageError, untrusted
 from automl.leaderboard.ensembles import Choice
 from automl.leaderboard.entry import Entry
 from automl.leaderboard.ranking import flat
@@ -90,10 +90,7 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
             changes["workers"] = min(was, joblib.cpu_count())
         job = restore_job(folder, changes | again, trust)
         if names_estimators(job.settings) and not (trust or "space" in again):
-            raise StorageError(
-                "This run searches custom estimators, which would be imported and run. "
-                "If you trust the run, pass --trust (in Python, trust=True)."
-            )
+            raise untrusted("This run searches custom estimators, which would be imported and run.")
         folder.tidy()
         with Engine(job.settings) as engine:
             space = load_space(job.task, job.settings)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from automl.data.read import read_table
-from automl.errors import SettingsError, listing, require_extra
+from automl.errors import SettingsError, require_extra
 from automl.model.base import Model
 from automl.model.file import load_model
+from automl.phrases import listing
 from automl.run.outputs import check_output
 from automl.settings.exporting import ExportOptions
 from automl.settings.reading import ReadOptions
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _EXTRAS = {"onnx": ("onnx", "onnxruntime"), "mlflow": ("mlflow",)}
 
 
-def export(
+def export_model(
     source: Any, out: Path | str | None = None, *, trust: bool = False, **options: Any
 ) -> list[str]:
     """Write a run's model, or a model file, and return lines that say what was written.

@@ -13,7 +13,7 @@ from typing import IO, Any, ClassVar, Literal, Union, get_args, get_origin
 
 import numpy as np
 
-from automl.errors import AutoMLError, StorageError
+from automl.errors import AutoMLError, StorageError, untrusted
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -168,10 +168,7 @@ class _Decoder:
         ):
             raise ValueError(f"{name!r} is not a part of a model")
         if kind.needs_trust and not self.trust:
-            raise StorageError(
-                "This model holds a custom estimator, and loading it can run code. "
-                "If you trust its source, pass --trust (in Python, trust=True)."
-            )
+            raise untrusted("This model holds a custom estimator, and loading it can run code.")
         return kind
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from automl.data.snapshot import read_snapshot
-from automl.errors import SettingsError, StorageError, did_you_mean
+from automl.errors import SettingsError, StorageError, untrusted
 from automl.leaderboard.ensembles import Choice, Ensembler
 from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.model.base import Model
 from automl.model.soundness import check_parts
 from automl.model.vote import Member, Vote
 from automl.parts import damaged
+from automl.phrases import did_you_mean
 from automl.run.assembly import assemble, gather_vote
 from automl.run.results import Run
 from automl.run.snapshot import Job, restore_job
@@ -131,10 +132,7 @@ class Picker:
         families = built_in_space(type(task)).families
         if entry.family not in families:
             if names_estimators(settings) and not self.trust:
-                raise StorageError(
-                    f"{entry.model} is a custom estimator, which would be imported and run. "
-                    "If you trust the run, pass --trust (in Python, trust=True)."
-                )
+                raise untrusted(f"{entry.model} is a custom estimator, which would be run.")
             families = load_space(task, settings).families
         member = Member(entry.model, entry.family, entry.params, entry.stages, 1.0, [])
         family = families[entry.family].family

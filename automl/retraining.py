@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.read import read_table
-from automl.errors import AutoMLError, SearchError, StorageError
+from automl.errors import AutoMLError, SearchError, untrusted
 from automl.leaderboard.ensembles import Choice
 from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.model.base import Model
@@ -19,13 +19,12 @@ from automl.model.vote import Member, Vote, combine
 from automl.run.assembly import assemble
 from automl.run.outputs import check_output
 from automl.search.refit import family_of_member, for_each_member, on_all_rows, on_folds
+from automl.settings.columns import ROLES
 from automl.settings.exporting import RetrainOptions
 from automl.settings.reading import ReadOptions
 from automl.settings.sweep import Settings
 from automl.tasks.base import Task
 from automl.tasks.planning import plan_task
-
-_ROLES = ("target", "group_column", "fold_column", "time_column", "weight_column")
 
 
 @dataclass
@@ -47,9 +46,9 @@ def retrain(
         check_output(given.out, data, given.test)
     old = model if isinstance(model, Model) else load_model(model, trust)
     if ":" in str(old.card.settings.get("metric")) and given.metric is None and not trust:
-        raise StorageError(
-            f"This model is scored by the function {old.card.settings['metric']}, which would be "
-            "imported and called. If you trust the model, pass --trust; or name another --metric."
+        raise untrusted(
+            f"Unless --metric names another, this would import and call the model's metric, "
+            f"{old.card.settings['metric']}."
         )
     interface, table = interface_of(old), read_table(data, given)
     settings = _settings(old, interface, table, given)
@@ -75,7 +74,7 @@ def _settings(
     values |= {"task": old.card.task} | interface.learned_settings()
     if values.get("fold_column") not in table.columns:
         values.pop("fold_column", None)
-    used = {*interface.schema.names, *(values.get(role) for role in _ROLES)}
+    used = {*interface.schema.names, *(values.get(role) for role in ROLES)}
     types = values.get("types", {}) | {c.name: c.type for c in interface.schema.columns}
     values["types"] = {name: kind for name, kind in types.items() if name in used}
     values["keep"] = [name for name in values.get("keep", ()) if name in used]

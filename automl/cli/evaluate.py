@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import print_json, print_table, warn
-from automl.errors import printable
-from automl.report.options import EvaluateOptions, check_page_path
+from automl.phrases import printable
+from automl.settings.reporting import EvaluateOptions, check_page_path
 
 if TYPE_CHECKING:
     import pandas as pd

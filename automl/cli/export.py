@@ -3,7 +3,7 @@
 import argparse
 
 from automl.cli.options import add_options, add_trust, given
-from automl.errors import printable
+from automl.phrases import printable
 from automl.settings.exporting import ExportOptions
 
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from automl.exporting import export
+    from automl.exporting import export_model
 
-    for line in export(args.source, trust=args.trust, **given(args, ExportOptions)):
+    for line in export_model(args.source, trust=args.trust, **given(args, ExportOptions)):
         print(printable(line))

@@ -7,7 +7,8 @@ import sys
 import time
 from typing import NoReturn
 
-from automl.errors import AutoMLError, printable
+from automl.errors import AutoMLError
+from automl.phrases import printable
 
 # Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
 COMMANDS = {

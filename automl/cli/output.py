@@ -5,7 +5,7 @@ import math
 import sys
 from typing import TYPE_CHECKING, Any
 
-from automl.errors import printable
+from automl.phrases import printable
 
 if TYPE_CHECKING:
     import pandas as pd

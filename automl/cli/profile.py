@@ -1,40 +1,30 @@
-"""Describe a table's columns and run the guardrails, without training."""
+"""automl profile"""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
 from automl.cli.options import add_options, given
-from automl.report.options import check_page_path
+from automl.cli.output import print_json, print_table
+from automl.reporting import profile
 from automl.settings.columns import ColumnOptions
 
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a file, URL or sample name; - for stdin")
+    parser.add_argument("data", metavar="DATA", help="a file, URL, sample's name, or - for stdin")
     parser.add_argument("--format", choices=["table", "json"], default="table")
     parser.add_argument("--out", metavar="PAGE", type=Path, help="also write an HTML page")
     add_options(parser, ColumnOptions)
 
 
 def run(args: argparse.Namespace) -> None:
+    facts = profile(args.data, args.out, **given(args, ColumnOptions))
     import pandas as pd
 
-    from automl.cli.output import print_table
-    from automl.data.profile import profile
-    from automl.data.read import read_table
-
-    check_page_path(args.out)
-    options = ColumnOptions.of(given(args, ColumnOptions))
-    facts = profile(read_table(args.data, options), options, whole=True)
-    if args.out:
-        from automl.report.profile import write_profile_page
-
-        write_profile_page(facts, args.out)
     if args.format == "json":
-        print(json.dumps(facts, indent=2))
+        print_json(facts)
         return
     print(
         f"{facts['source']}: {facts['rows']:,} rows, {len(facts['columns']):,} columns, "

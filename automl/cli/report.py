@@ -3,7 +3,8 @@
 import argparse
 
 from automl.cli.options import add_options, add_trust, given
-from automl.report.options import ReportOptions
+from automl.reporting import write_report
+from automl.settings.reporting import ReportOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = ReportOptions.of(given(args, ReportOptions))
-
-    from automl.report.sweep import rewrite_report
-    from automl.run.results import Run
-
-    opened = Run(args.folder, args.trust)
-    rewrite_report(opened, options)
-    print(opened.folder.report_file)
+    print(write_report(args.folder, trust=args.trust, **given(args, ReportOptions)))

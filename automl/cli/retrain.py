@@ -5,7 +5,8 @@ import time
 
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import print_table, show
-from automl.errors import SettingsError, printable
+from automl.errors import SettingsError
+from automl.phrases import printable
 from automl.settings.exporting import RetrainOptions
 
 

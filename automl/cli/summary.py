@@ -5,7 +5,7 @@ import shlex
 import pandas as pd
 
 from automl.cli.output import print_table, show
-from automl.errors import printable
+from automl.phrases import count, printable
 from automl.run.results import Run
 
 _BRIEF = ["rank", "model", "family", "score", "score_std", "fit_seconds", "predict_ms", "selected"]
@@ -47,7 +47,7 @@ def print_summary(run: Run) -> None:
         print_table(found)
     saved = table[table["selected"]].iloc[0]
     trials = sum(entry.number > 0 for entry in run.entries)
-    print(f"\nStopped after {trials} trial{'s' * (trials != 1)}: {verdict.stopped}.")
+    print(f"\nStopped after {count(trials, 'trial')}: {verdict.stopped}.")
     print(
         f"Saved {saved['model']}, {run.info.metric} {show(saved['score'])}: {run.folder.model_file}"
     )
@@ -58,4 +58,6 @@ def print_summary(run: Run) -> None:
         print(f"A row is positive from a probability of {threshold:.4g}; --threshold changes it.")
     for note in verdict.notes:
         print(printable(note))
+    if run.report.exists():
+        print(printable(f"Report: {run.report}"))
     print(f"Every trial: automl leaderboard {shlex.quote(str(run.path))}")

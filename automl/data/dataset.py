@@ -19,7 +19,8 @@ from automl.data.roles import Roles, feature_names
 from automl.data.schema import Schema
 from automl.data.style import hints
 from automl.data.target import Target
-from automl.errors import DataError, listing
+from automl.errors import DataError
+from automl.phrases import listing
 from automl.settings.columns import ColumnOptions
 
 LEAST_ROWS = 4

@@ -6,7 +6,7 @@ from automl.data.cells import Cells, as_series, canonical
 from automl.data.codings import CategoryCoding, Coding, NumberCoding
 from automl.data.schema import Column
 from automl.data.style import Style
-from automl.errors import listing
+from automl.phrases import listing
 
 _NOTABLE_SHARE = 0.1
 _NOTABLE_SHIFT = 0.25

@@ -60,6 +60,16 @@ class Encoder(Part):
         counts = [coding.level_count for coding in self.codings for _ in coding.suffixes]
         return np.array(counts, np.int32)
 
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """How many outputs each column has."""
+        return np.array([len(coding.suffixes) for coding in self.codings], int)
+
+    @property
+    def first_outputs(self) -> np.ndarray:
+        """Where each column's own value stands, before any parts of it."""
+        return np.cumsum(self.widths) - self.widths
+
     @property
     def _named(self) -> list[tuple[str, Coding]]:
         return list(zip(self.schema.names, self.codings, strict=True))

@@ -17,7 +17,8 @@ from automl.data.frames import from_arrow, from_rows, narrowed
 from automl.data.layout import HEAD_ROWS, find_layout, tidy, unique_names
 from automl.data.limits import check_memory, check_shape
 from automl.data.style import add_hints, hints
-from automl.errors import DataError, did_you_mean, listing
+from automl.errors import DataError
+from automl.phrases import did_you_mean, listing
 from automl.settings.reading import ReadOptions
 
 Frames = Iterator[pd.DataFrame]

@@ -23,7 +23,8 @@ from automl.data.cells import (
 from automl.data.dates import AS_GIVEN, DATE_SHAPE, zone_name
 from automl.data.numbers import read_numbers, shared_unit, without_unit
 from automl.data.style import Style
-from automl.errors import DataError, listing
+from automl.errors import DataError
+from automl.phrases import listing
 from automl.settings.columns import ColumnType
 
 _SAMPLE_ROWS = 1000

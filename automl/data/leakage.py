@@ -12,7 +12,7 @@ from automl.data.findings import Finding
 from automl.data.quality import likely_marker
 from automl.data.relevance import bins_of, correlation, explained, ranks
 from automl.data.schema import Schema
-from automl.errors import listing
+from automl.phrases import listing
 from automl.settings.columns import ColumnOptions
 
 _SAMPLE_ROWS = 5000
@@ -48,10 +48,8 @@ class Evidence:
     ) -> Self:
         chosen = _sample(y)
         rows, y = rows[chosen], y[chosen]
-        values = np.asfortranarray(encoder.values(table, options, rows))
-        columns: dict[str, np.ndarray] = {}
-        for index, name in enumerate(encoder.sources):
-            columns.setdefault(name, values[:, index])
+        values = encoder.values(table, options, rows).T[encoder.first_outputs]
+        columns = dict(zip(encoder.schema.names, values, strict=True))
         categories = {c.name for c in encoder.schema.columns if c.type == "category"}
         numbers = {c.name: columns[c.name] for c in encoder.schema.columns if c.type == "number"}
         if y.dtype.kind == "f":

@@ -41,13 +41,7 @@ def profile(table: pd.DataFrame, options: ColumnOptions, whole: bool = False) ->
     schema = _every_column(table, seen.schema, seen.target, options)
     style = Style(table, options)
     used = {*seen.encoder.schema.names, *(c.name for c in seen.schema.columns if c.type == "text")}
-    roles = {
-        options.time_column: "time",
-        options.group_column: "group",
-        options.fold_column: "fold",
-        options.weight_column: "weight",
-        options.target: "target",
-    }
+    roles = options.roles()
     columns, numbers = [], {}
     for column in schema.columns:
         name, cells = column.name, table[column.name]

@@ -11,7 +11,7 @@ from automl.data.findings import Finding
 from automl.data.schema import Schema
 from automl.data.style import Style, hints
 from automl.data.target import Target
-from automl.errors import listing
+from automl.phrases import listing
 from automl.settings.columns import ColumnOptions
 
 _FEW_ROWS = 100

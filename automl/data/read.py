@@ -17,13 +17,10 @@ from automl.data.delimited import read_delimited
 from automl.data.frames import from_arrow
 from automl.data.layout import unique_names
 from automl.data.limits import check_memory, check_shape
-from automl.data.snapshot import read_snapshot, write_snapshot
 from automl.data.sources import describe_source, is_database, local_file, reason
 from automl.data.style import Style, add_hints, hints
 from automl.errors import AutoMLError, DataError, SettingsError
 from automl.settings.reading import ReadOptions
-
-__all__ = ["describe_source", "read_chunks", "read_snapshot", "read_table", "write_snapshot"]
 
 Reader = Callable[[Path, str, ReadOptions, int | None], Iterator[pd.DataFrame]]
 

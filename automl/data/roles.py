@@ -12,11 +12,12 @@ from automl.data.inference import written_type
 from automl.data.quality import left_out
 from automl.data.schema import Schema, require_columns
 from automl.data.style import Style
-from automl.errors import DataError, SettingsError, listing
+from automl.errors import DataError, SettingsError
+from automl.phrases import listing
 from automl.settings.base import flag
-from automl.settings.columns import ColumnOptions
+from automl.settings.columns import STEERING, ColumnOptions
+from automl.settings.reading import ReadOptions
 
-_ROLES = ("group_column", "fold_column", "time_column", "weight_column")
 _MOST_FOLDS = 100
 
 
@@ -31,7 +32,7 @@ class Roles:
 
     @classmethod
     def read(cls, table: pd.DataFrame, options: ColumnOptions) -> Self:
-        group, fold, time, weight = (getattr(options, role) for role in _ROLES)
+        group, fold, time, weight = (getattr(options, role) for role in STEERING)
         return cls(
             _groups(table[group]) if group else None,
             _folds(table[fold]) if fold else None,
@@ -56,7 +57,7 @@ class Roles:
 
 def feature_names(table: pd.DataFrame, options: ColumnOptions) -> list[str]:
     """The columns that may feed the model. The time column is one, and a kept group column."""
-    for role in _ROLES:
+    for role in STEERING:
         if name := getattr(options, role):
             require_columns(table, [name], flag(role))
             if name == options.target:
@@ -73,7 +74,7 @@ def feature_names(table: pd.DataFrame, options: ColumnOptions) -> list[str]:
     return [name for name in table.columns if name not in unused]
 
 
-def read_weights(table: pd.DataFrame, name: str, options: ColumnOptions) -> np.ndarray:
+def read_weights(table: pd.DataFrame, name: str, options: ReadOptions) -> np.ndarray:
     reading = Style(table, options).numbers(name, table[name])
     bad = ~(np.isfinite(reading.values) & (reading.values >= 0))
     if bad.any():

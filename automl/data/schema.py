@@ -12,8 +12,9 @@ from automl.data.cells import Cells, Reading, across_columns, as_series, factori
 from automl.data.inference import infer_column
 from automl.data.numbers import without_unit
 from automl.data.style import Style
-from automl.errors import DataError, did_you_mean, listing
+from automl.errors import DataError
 from automl.parts import Part
+from automl.phrases import did_you_mean, listing
 from automl.settings.columns import ColumnOptions, ColumnType
 from automl.settings.reading import ReadOptions
 

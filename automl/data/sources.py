@@ -14,7 +14,8 @@ from urllib.parse import unquote
 
 from automl.bundled import bundled
 from automl.data.limits import check_memory
-from automl.errors import AutoMLError, DataError, did_you_mean, listing, require_extra
+from automl.errors import AutoMLError, DataError, require_extra
+from automl.phrases import did_you_mean, listing
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*)", re.DOTALL)
 _CLOUDS = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}

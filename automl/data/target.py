@@ -19,8 +19,9 @@ from automl.data.cells import (
 )
 from automl.data.inference import named_like_key, written_type
 from automl.data.style import Style, hints
-from automl.errors import DataError, SettingsError, did_you_mean, listing
+from automl.errors import DataError, SettingsError
 from automl.parts import Part
+from automl.phrases import did_you_mean, listing
 from automl.settings.columns import ColumnOptions
 from automl.settings.reading import ReadOptions
 

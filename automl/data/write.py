@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from automl.data.cells import arrow_text, is_missing, is_text, matches, plain
-from automl.errors import SettingsError, StorageError, listing
+from automl.errors import SettingsError, StorageError
 from automl.files import atomic_path
+from automl.phrases import listing
 
 Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], None]
 

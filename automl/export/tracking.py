@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from automl.data.read import describe_source
+from automl.data.sources import describe_source
 from automl.errors import AutoMLError, StorageError
 from automl.export.pyfunc import write_pyfunc
 from automl.leaderboard.entry import Entry

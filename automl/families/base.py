@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from automl.errors import require_extra
 from automl.parts import Part
 
 Params = Mapping[str, Any]
@@ -66,6 +67,7 @@ class Family:
     by what it then measures. `objection(shape)` says why the family cannot serve this data.
     `hurry(shape, params, speed_up)`, if given, changes a configuration that would not finish.
     `sized(shape, params)` suits a built-in start to the size of the data.
+    `slower(shape, params)` makes a configuration more careful, for when time is plentiful.
     """
 
     fit: Callable[[Any, Params], Iterator[Stage]]
@@ -73,6 +75,7 @@ class Family:
     objection: Callable[[Shape], str | None] = _no_objection
     hurry: Callable[[Shape, Params, float], Params] | None = None
     sized: Callable[[Shape, Params], Params] = _as_written
+    slower: Callable[[Shape, Params], Params] = _as_written
     # A fit on all rows over a fit for validation, in time.
     refit_cost: float = 1.25
     # Stages without a better validation loss after which training stops.
@@ -87,3 +90,7 @@ class Family:
     reads_text: bool = False
     # Whether it runs a user's code, which may hang or crash and so belongs in a worker.
     foreign: bool = False
+
+    def require_installed(self, name: str) -> None:
+        if self.needs:
+            require_extra(self.needs[0], f"The family {name!r}", *self.needs[1:])

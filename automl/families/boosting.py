@@ -1,10 +1,11 @@
 """What all gradient-boosting families share: stage lengths, costs and target scaling."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families.base import Params, Shape
+from automl.families.base import Params, Predictor, Shape
 from automl.families.fold import Fold
 
 # Rounds times the rate. A target without noise would otherwise grow a model without end.
@@ -12,6 +13,18 @@ MAX_TRAVEL = 160
 MAX_STAGE_CELLS = 4e8
 MAX_LEARNING_RATE = 0.25
 MIN_SAMPLE_ROWS = 20_000
+# On fewer rows, or below this rate, a slower rate measures no better.
+SLOWER_FROM_ROWS, SLOWER_FROM_RATE = 8000, 0.04
+
+
+@dataclass
+class NativeModel(Predictor):
+    """A booster in its library's own format, with what `outputs` needs."""
+
+    content: bytes
+    classes: int
+    offset: float
+    scale: float
 
 
 def stage_rounds(cells: int, learning_rate: float) -> Iterator[int]:
@@ -46,13 +59,20 @@ def outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np
 def seconds(shape: Shape, params: Params) -> float:
     rows = min(shape.rows, params.get("max_rows") or shape.rows)
     columns = min(shape.columns, params.get("top_columns") or shape.columns)
-    columns += params.get("crosses", 0) + 2 * params.get("category_pairs", 0)
+    columns += 2 * min(columns, 8) * params.get("value_encoding", 0)
+    columns += params.get("crosses", 0) // 2 + 2 * params.get("category_pairs", 0)
     leaves = min(params.get("num_leaves", 64), rows / params.get("min_data_in_leaf", 10))
     rounds = 14 / params["learning_rate"] * (2 if params.get("extra_trees") else 1)
     trees = rounds * (shape.outputs * 0.6 if shape.outputs > 2 else 1)
     dense_columns = min(columns, 100 + columns / 10)
     per_tree = rows * (2e-8 + 1e-9 * dense_columns) + leaves * dense_columns * 3e-7
     return 0.01 + trees * per_tree * (31 / max(leaves, 8)) ** 0.2
+
+
+def slower(shape: Shape, params: Params) -> Params:
+    if shape.rows < SLOWER_FROM_ROWS or params["learning_rate"] < SLOWER_FROM_RATE:
+        return params
+    return {**params, "learning_rate": params["learning_rate"] / 2}
 
 
 def hurry(shape: Shape, params: Params, speed_up: float) -> Params:

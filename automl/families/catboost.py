@@ -17,13 +17,8 @@ from automl.families.links import softmax
 
 
 @dataclass
-class CatBoost(Predictor):
+class CatBoost(boosting.NativeModel):
     """A model in CatBoost's own binary format."""
-
-    content: bytes
-    classes: int
-    offset: float
-    scale: float
 
     @cached_property
     def native(self) -> Any:
@@ -91,6 +86,7 @@ FAMILY = Family(
     fit,
     lambda shape, params: 3 * boosting.seconds(shape, params),
     hurry=boosting.hurry,
+    slower=boosting.slower,
     patience=2,
     stoppable=True,
     needs=("boosters", "catboost"),

@@ -24,6 +24,7 @@ class Fold:
     seed: int
     threads: int = 1
     monotone: np.ndarray | None = None
+    crosses: int = 0  # how many of the last columns are arithmetic on the others
 
     def targets(self) -> np.ndarray:
         """The target as a matrix that looks like perfect predictions."""

@@ -5,14 +5,14 @@ Each stage stretches the inputs along the directions in which the last stage's f
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from automl.data.features import Features
-from automl.families.base import Family, Params, Predictor, Shape, Stage
+from automl.families.base import Family, Params, Shape, Stage
 from automl.families.design import Design, in_blocks, squared_distances
 from automl.families.fold import Fold
+from automl.families.kernels import KernelModel
 from automl.families.links import best_scale, softmax
 
 MAX_STAGES = 5
@@ -23,28 +23,18 @@ _BLOCK_ROWS = 64
 
 
 @dataclass
-class KernelRidge(Predictor):
+class KernelRidge(KernelModel):
     """With `d` the distances from `design @ stretch` to `vectors`, scores are `k(d) @ weights +
     bias`, where k is `exp(-d)`, times `1 + d` if `smooth`. Classes take their softmax.
     """
 
-    design: Design
     stretch: np.ndarray
-    vectors: np.ndarray
     smooth: bool
     weights: np.ndarray
     bias: np.ndarray
 
-    @property
-    def keeps_training_rows(self) -> bool:
-        return True
-
-    @cached_property
-    def _precise_vectors(self) -> np.ndarray:
-        return self.vectors.astype(np.float64)
-
     def predict(self, inputs: Features) -> np.ndarray:
-        return self.predict_with(inputs, self._precise_vectors)
+        return self.predict_with(inputs, self.precise_vectors)
 
     def predict_with(self, inputs: Features, vectors: np.ndarray) -> np.ndarray:
         def score(values: np.ndarray) -> np.ndarray:
@@ -138,7 +128,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
             late = slice(len(x) // 2, None)
             scale = best_scale(unseen[late] + offset, fold.y[order][late])
             bias = scale * offset
-        model = KernelRidge(design, stretch, points, smooth, scale * weights, bias)
+        model = KernelRidge(design, points, stretch, smooth, scale * weights, bias)
         yield Stage(model.predict_with(fold.valid, points), lambda model=model: model)  # type: ignore[misc]
         products = _gradient_products(points, weights, smooth)
         stretch = _stretch_from(stretch @ products @ stretch.T, params)

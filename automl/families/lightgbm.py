@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 QUIET_AND_REPEATABLE: dict[str, Any] = {"verbose": -1, "metric": "None", "deterministic": True}
 _OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
-_ROWS_WORTH_THREADS = 256
 _ROWS_OF_THE_STARTS = 20_000
+_BINS_OF_CROSSES = 47  # they are many, and time goes with the number of bins
 
 
 @dataclass
@@ -34,9 +34,8 @@ class Booster(Part):
 
         return lightgbm.Booster(model_str=self.text.decode())
 
-    def raw(self, x: np.ndarray) -> np.ndarray:
-        """LightGBM's own prediction."""
-        threads = 1 if len(x) < _ROWS_WORTH_THREADS else 0
+    def raw(self, x: np.ndarray, threads: int = 1) -> np.ndarray:
+        """LightGBM's own prediction; 0 threads are as many as OpenMP has."""
         return np.asarray(self.native.predict(x, num_threads=threads, verbose=-1))
 
 
@@ -118,6 +117,9 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         "max_cat_to_onehot": 8,
         "bin_construct_sample_cnt": 50_000,
     }
+    if fold.crosses:
+        coarse = [min(params["max_bin"], _BINS_OF_CROSSES)] * fold.crosses
+        native["max_bin_by_feature"] = [params["max_bin"]] * (columns - fold.crosses) + coarse
     if fold.monotone is not None:
         native["monotone_constraints"] = np.pad(fold.monotone, (0, columns))[:columns].tolist()
     y, offset, scale = boosting.standard_target(fold, objective)
@@ -139,5 +141,11 @@ def sized(shape: Shape, params: Params) -> Params:
 
 
 FAMILY = Family(
-    fit, boosting.seconds, hurry=boosting.hurry, sized=sized, stoppable=True, monotone=True
+    fit,
+    boosting.seconds,
+    hurry=boosting.hurry,
+    slower=boosting.slower,
+    sized=sized,
+    stoppable=True,
+    monotone=True,
 )

@@ -75,6 +75,7 @@ def train_network(
     operations = 10 * batch * sum(layer.size for layer in layers)
     longest_stage = max(4, int(MAX_STAGE_OPERATIONS / operations))
     shortest_stage = min(WARM_UP_STEPS, max(4, len(x) // batch))
+    sparsity, input_dropout = params.get("sparsity", 0), params.get("input_dropout", 0)
     step, stage_end = 0, min(shortest_stage, longest_stage)
     for _ in range(MAX_EPOCHS):
         order = random.permutation(len(x))
@@ -82,12 +83,17 @@ def train_network(
             rows = order[start : start + batch]
             step += 1
             row_weights = None if weights is None else weights[rows]
+            inputs = x[rows]
+            if input_dropout:
+                inputs *= _dropout_mask(random, inputs.shape, input_dropout)
             gradients = _gradients(
-                layers, x[rows], y[rows], row_weights, loss, params["dropout"], random
+                layers, inputs, y[rows], row_weights, loss, params["dropout"], random
             )
             rate = params["learning_rate"] * min(1, step / WARM_UP_STEPS)
             for optimiser, gradient in zip(optimisers, gradients, strict=True):
                 optimiser.step(gradient, rate, params["weight_decay"])
+            if sparsity:
+                _shrink_inputs(layers[0][:-1], rate * sparsity)
             if step % 2 == 0:
                 share = AVERAGE_POWER / (step / 2 + AVERAGE_POWER - 1)
                 for mean, layer in zip(average, layers, strict=True):
@@ -100,6 +106,20 @@ def train_network(
 def _initial_layer(random: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:
     layer = random.standard_normal((inputs + 1, outputs), dtype=np.float32)
     return layer / np.float32(np.sqrt(inputs + 1))
+
+
+def _shrink_inputs(weights: np.ndarray, amount: float) -> None:
+    """A step of the group lasso: all weights of an input that does not help fall to zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", weights, weights))
+    weights *= (1 - amount / np.maximum(lengths, amount))[:, None]
+
+
+def _dropout_mask(random: np.random.Generator, shape: tuple[int, ...], share: float) -> np.ndarray:
+    size, cut = shape[0] * shape[1], round(256 * share)
+    noise = random.bit_generator.random_raw(size // 8 + 1).view(np.uint8)
+    kept = (noise[:size].reshape(shape) >= cut).astype(np.float32)
+    kept *= 256 / (256 - cut)
+    return kept
 
 
 def _gradients(
@@ -121,10 +141,7 @@ def _gradients(
         slope *= active
         slope += gate
         if dropout:
-            noise = random.bit_generator.random_raw(active.size // 8 + 1).view(np.uint8)
-            cut = round(256 * dropout)
-            kept = (noise[: active.size].reshape(active.shape) >= cut).astype(np.float32)
-            kept *= 256 / (256 - cut)
+            kept = _dropout_mask(random, active.shape, dropout)
             active *= kept
             slope *= kept
         inputs.append(active)

@@ -54,6 +54,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 def seconds(shape: Shape, params: Params) -> float:
     width = params["width"]
     columns = min(shape.columns, params.get("top_columns") or shape.columns)
+    columns += params.get("crosses", 0) / 2
     weights = (columns * (2 + params["ramps"] / 2) + (params["depth"] - 1) * width) * width
     steps = 150 + 5 * shape.rows**0.5
     return steps * (1.5e-4 + weights * (batch_size(shape.rows) + 1.5 * width) * 1e-10)

@@ -2,41 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from automl.data.features import Features
-from automl.families.base import Family, Params, Predictor, Shape, Stage
+from automl.families.base import Family, Params, Shape, Stage
 from automl.families.design import Design, in_blocks, squared_distances
 from automl.families.fold import Fold
+from automl.families.kernels import KernelModel
 from automl.families.links import best_scale, softmax
 
 _MAX_ITERATIONS_PER_ROW = 10
 
 
 @dataclass
-class SupportVectors(Predictor):
+class SupportVectors(KernelModel):
     """Scores are `exp(-gamma * distances²) @ weights + bias`; classes take their softmax."""
 
-    design: Design
-    vectors: np.ndarray
     gamma: float
     weights: np.ndarray
     bias: np.ndarray
 
-    @property
-    def keeps_training_rows(self) -> bool:
-        return True
-
-    @cached_property
-    def _precise_vectors(self) -> np.ndarray:
-        return self.vectors.astype(np.float64)
-
     def predict(self, inputs: Features) -> np.ndarray:
         def score(values: np.ndarray) -> np.ndarray:
-            kernel = _kernel(self.design.apply(values), self._precise_vectors, self.gamma)
+            kernel = _kernel(self.design.apply(values), self.precise_vectors, self.gamma)
             return kernel @ self.weights + self.bias
 
         scores = in_blocks(score, inputs.values, 8 * len(self.vectors))

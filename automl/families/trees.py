@@ -62,6 +62,13 @@ class Trees(Predictor):
         return self.values[~leaves].reshape(shape).mean(axis=0)
 
 
+@np.errstate(over="ignore")
+def rounded_down(thresholds: np.ndarray) -> np.ndarray:
+    """In float32, which then splits float32 values exactly as the originals do."""
+    rounded = thresholds.astype(np.float32)
+    return np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
+
+
 def flatten(trees: Sequence[Any], present: np.ndarray, outputs: int) -> Trees:
     """Join scikit-learn `Tree`s, whose outputs are the `present` ones."""
 
@@ -83,10 +90,7 @@ def flatten(trees: Sequence[Any], present: np.ndarray, outputs: int) -> Trees:
     numbers = np.cumsum(inner, dtype=np.int32) - 1
     numbers[~inner] = ~value_rows
 
-    # Rounded down, a float32 threshold splits float32 values exactly as the original does.
-    exact = joined("threshold")[inner]
-    thresholds = exact.astype(np.float32)
-    thresholds = np.where(thresholds > exact, np.nextafter(thresholds, -np.inf), thresholds)
+    thresholds = rounded_down(joined("threshold")[inner])
     missing_right = joined("missing_go_to_left")[inner] == 0
     columns = joined("feature")[inner].astype(np.int32)
     return Trees(

@@ -14,13 +14,8 @@ from automl.families.fold import Fold
 
 
 @dataclass
-class XGBoost(Predictor):
+class XGBoost(boosting.NativeModel):
     """A model in XGBoost's own binary JSON."""
-
-    content: bytes
-    classes: int
-    offset: float
-    scale: float
 
     @cached_property
     def native(self) -> Any:
@@ -60,5 +55,10 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 
 
 FAMILY = Family(
-    fit, boosting.seconds, hurry=boosting.hurry, stoppable=True, needs=("boosters", "xgboost")
+    fit,
+    boosting.seconds,
+    hurry=boosting.hurry,
+    slower=boosting.slower,
+    stoppable=True,
+    needs=("boosters", "xgboost"),
 )

@@ -1,18 +1,21 @@
 """Builds the ensembles, scores them fairly, and picks the model to save."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from automl.errors import SettingsError, did_you_mean
+from automl.errors import SettingsError
+from automl.leaderboard import stacking
 from automl.leaderboard.entry import BASELINE, ENSEMBLE, Entry
 from automl.leaderboard.greedy import Greedy
 from automl.leaderboard.ranking import best_of_each_family, ranked
 from automl.model.vote import Rule, combine
+from automl.phrases import did_you_mean
 from automl.tasks.base import Task
 
-GREEDY = "greedy_ensemble"
+GREEDY, STACKED = "greedy_ensemble", "stacked_ensemble"
 AVERAGED_TRIALS = 10
 LEAST_SHRINKAGE = 0.1
 _PICKED_NOTE = "scored as the best model of the other folds, since a winner's own score flatters it"
@@ -74,7 +77,11 @@ class Ensembler:
         if not self.task.blends:
             return {}
         votes = {"majority_vote": self.majority_vote, "weighted_vote": self.weighted_vote}
-        return {GREEDY: self.greedy} | (votes if len(self._family_leaders(None)) > 1 else {})
+        builders = {GREEDY: self.greedy}
+        has_classes = self.task.metric.surrogate == "log"
+        if has_classes and len(self.task.truth) >= stacking.LEAST_ROWS and len(self.trials) > 2:
+            builders[STACKED] = self.stacked
+        return builders | (votes if len(self._family_leaders(None)) > 1 else {})
 
     def best_single(self) -> Choice:
         """The best trial, with the score of picking it on some folds and testing it on another."""
@@ -107,9 +114,31 @@ class Ensembler:
         return self._cross_fit("weighted_vote", "mean", weigh)
 
     def greedy(self) -> Choice:
-        return self._cross_fit(GREEDY, "mean", self.greedy_weigher(), adjusted=True)
+        return self._cross_fit(GREEDY, "mean", self.greedy_weights, adjusted=True)
 
-    def greedy_weigher(self) -> Callable[[int | None], Weights]:
+    def stacked(self) -> Choice:
+        """The greedy ensemble's members, weighed anew for a product of their probabilities."""
+        loss = self.task.surrogate()
+
+        def weigh(fold: int | None) -> Weights:
+            first = self.greedy_weights(fold)
+            weights = stacking.stacked_weights(
+                [self.predictions[name] for name in first],
+                np.array(list(first.values())),
+                loss.values,
+                loss.weights,
+                self._points(fold),
+            )
+            return {name: float(w) for name, w in zip(first, weights, strict=True) if w}
+
+        return self._cross_fit(STACKED, "geometric", weigh, adjusted=True)
+
+    def _points(self, fold: int | None) -> slice:
+        return slice(0, 0) if fold is None else self.task.folds[fold]
+
+    @functools.cached_property
+    def greedy_weights(self) -> Callable[[int | None], Weights]:
+        """The weights without one fold, or with all of them."""
         trials = self._quick_enough()
         greedy = Greedy(
             self.task.surrogate(),
@@ -118,8 +147,9 @@ class Ensembler:
             self.allowance,
         )
 
+        @functools.cache
         def weigh(fold: int | None) -> Weights:
-            weights = greedy.weights() if fold is None else greedy.weights(self.task.folds[fold])
+            weights = greedy.weights(self._points(fold))
             if self._shrinks:
                 best = {trial.model for trial in self._leading(trials, fold)}
                 even = np.array([trial.model in best for trial in trials]) / len(best)
@@ -140,16 +170,17 @@ class Ensembler:
             except Exception as error:
                 entry = Entry(name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}")
                 ensembles.append(replace(single, entry=entry))
-        greedy = ensembles[0]
-        keep = greedy.entry.status == "ok" and not self._clearly_beats(single.entry, greedy.entry)
-        return ensembles, greedy if keep else single
+        # The votes' weights are not fitted, so they are for comparison only.
+        fitted = [each for each in ensembles if each.adjusted]
+        best = min(fitted, key=lambda e: self.task.metric.loss(e.entry.score), default=single)
+        return ensembles, single if self._clearly_beats(single.entry, best.entry) else best
 
-    def _clearly_beats(self, single: Entry, greedy: Entry) -> bool:
+    def _clearly_beats(self, single: Entry, ensemble: Entry) -> bool:
         """By more than the folds' standard error: on new rows the ensemble nearly always wins."""
         # Validation too small to fit weights on cannot tell a good model from a lucky one either.
         if self._shrinks:
             return False
-        gaps = np.subtract(single.fold_scores, greedy.fold_scores)
+        gaps = np.subtract(single.fold_scores, ensemble.fold_scores)
         gaps = gaps[np.isfinite(gaps)] * (1 if self.task.metric.greater_is_better else -1)
         return len(gaps) > 1 and gaps.mean() > gaps.std(ddof=1) / np.sqrt(len(gaps)) + 1e-9
 

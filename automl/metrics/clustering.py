@@ -1,5 +1,7 @@
 """Scores of a clustering."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from automl.metrics.base import Metric, Truth
@@ -12,17 +14,21 @@ def distance_matrix(points: np.ndarray) -> np.ndarray:
 
 
 def silhouette(distances: np.ndarray, labels: np.ndarray) -> float:
-    """The mean silhouette; 0 for a single cluster, and for a point that is alone in its own."""
+    return float(silhouettes(distances, labels).mean())
+
+
+def silhouettes(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each point's; 0 for a single cluster, and for a point that is alone in its own."""
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
-        return 0.0
+        return np.zeros(len(labels))
     sums = distances @ np.eye(len(sizes))[labels]
     own = np.arange(len(labels)), labels
     inside = sums[own] / np.maximum(sizes[labels] - 1, 1)
     sums[own] = np.inf
     outside = (sums / sizes).min(axis=1)
     widest = np.maximum(np.maximum(inside, outside), 1e-300)
-    return float(np.mean((sizes[labels] > 1) * (outside - inside) / widest))
+    return (sizes[labels] > 1) * (outside - inside) / widest
 
 
 def cross_table(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -57,6 +63,25 @@ def sum_of_squares(points: np.ndarray, labels: np.ndarray) -> float:
 
 def _silhouette_of_points(truth: Truth, predictions: np.ndarray) -> float:
     return silhouette(distance_matrix(truth.values), predictions[:, 0])
+
+
+def _mean_silhouette(truth: Truth, outputs: np.ndarray) -> float:
+    measured = outputs[~np.isnan(outputs[:, 1]), 1]
+    return float(measured.mean()) if len(measured) else np.nan
+
+
+def _agreement(truth: Truth, outputs: np.ndarray) -> float:
+    known = outputs[~np.isnan(outputs[:, 2])][:, [2, 0]].astype(int)
+    return adjusted_rand(*known.T) if len(known) else np.nan
+
+
+def metrics_for(outputs: np.ndarray) -> dict[str, Callable[[Truth, np.ndarray], float]]:
+    """For a finished clustering's outputs: each row's cluster, silhouette and known class."""
+    return {
+        "silhouette": _mean_silhouette,
+        "sum_of_squares": lambda truth, rows: sum_of_squares(truth.values, rows[:, 0].astype(int)),
+        **({} if np.isnan(outputs[:, 2]).all() else {"adjusted_rand": _agreement}),
+    }
 
 
 SILHOUETTE = Metric("silhouette", _silhouette_of_points, True, "squared")

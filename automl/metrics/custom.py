@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.errors import SettingsError, did_you_mean
+from automl.errors import SettingsError
 from automl.metrics.base import Metric, Truth
 from automl.metrics.classification import ClassTruth, decide
+from automl.phrases import did_you_mean
 from automl.settings.imports import import_named
 from automl.settings.sweep import Settings
 

@@ -1,6 +1,7 @@
 """Regression metrics. Each takes `(truth, predictions)`."""
 
 import numpy as np
+import pandas as pd
 
 from automl.metrics.base import Metric, Truth
 
@@ -50,8 +51,7 @@ def r2(truth: Truth, predictions: np.ndarray) -> float:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[groups]
+    return pd.Series(values).rank().to_numpy()
 
 
 def spearman(truth: Truth, predictions: np.ndarray) -> float:
@@ -91,3 +91,5 @@ METRICS = {
         Metric("mape", mape, False, "absolute"),
     )
 }
+# The same for a finished regressor's outputs: the prediction and its two bounds.
+WITH_INTERVALS = {name: m.function for name, m in METRICS.items()} | {"coverage": coverage}

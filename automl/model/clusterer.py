@@ -10,6 +10,7 @@ from automl.data.features import Features
 from automl.data.target import Target
 from automl.families.design import Design, squared_distances
 from automl.metrics import clustering
+from automl.metrics.base import Truth
 from automl.model.base import Card
 from automl.model.tabular import TabularModel, read_rows
 from automl.model.traits import describe_traits
@@ -19,7 +20,7 @@ from automl.settings.predicting import PredictOptions
 if TYPE_CHECKING:
     from automl.tasks.clustering import Clustering
 
-_EVALUATED_ROWS = 4000
+_SILHOUETTE_ROWS = 4000
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Clusterer(TabularModel):
         target = dataset.target if compared else None
         return cls(card, vote, dataset.encoder, task.design, target, summary, counts)
 
-    def vote_on(self, features: Features) -> np.ndarray:
+    def vote_on_block(self, features: Features) -> np.ndarray:
         return self.vote.predict(self.design.apply(features.values, np.float32))
 
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
@@ -55,22 +56,22 @@ class Clusterer(TabularModel):
             tables[f"Clusters against {self.target.name}"] = counts.reset_index(names="cluster")
         return tables
 
-    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
-        table, given = read_rows(rows, options)
-        points = self.design.apply(self.encoder.values(table, given), np.float32)
-        labels = self.vote.predict(points)[:, 0].astype(int)
-        sample = np.random.default_rng(0).permutation(len(points))[:_EVALUATED_ROWS]
-        distances = clustering.distance_matrix(points[sample])
-        scores = {
-            "silhouette": clustering.silhouette(distances, labels[sample]),
-            "sum_of_squares": clustering.sum_of_squares(points, labels),
-        }
+    def measured(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
+        """The points, and each one's cluster, silhouette and known class; NaN where it has none."""
+        points = self.design.apply(self.encoder.values(table, options), np.float32)
+        outputs = np.full((len(points), 3), np.nan)
+        outputs[:, 0] = self.vote.predict(points)[:, 0]
+        some = np.random.default_rng(0).permutation(len(points))[:_SILHOUETTE_ROWS]
+        distances = clustering.distance_matrix(points[some])
+        outputs[some, 1] = clustering.silhouettes(distances, outputs[some, 0])
         if self.target is not None and self.target.name in table.columns:
-            classes = self.target.encode(table, given)
-            if (known := ~np.isnan(classes)).any():
-                agreement = clustering.adjusted_rand(classes[known].astype(int), labels[known])
-                scores["adjusted_rand"] = agreement
-        return scores
+            outputs[:, 2] = self.target.encode(table, options)
+        return Truth(points), outputs
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        truth, outputs = self.measured(*read_rows(rows, options))
+        metrics = clustering.metrics_for(outputs)
+        return {name: score(truth, outputs) for name, score in metrics.items()}
 
 
 def _geometry(points: np.ndarray, labels: np.ndarray) -> dict[str, list[Any]]:

@@ -48,8 +48,8 @@ class Mixer:
 
     def mix(self, donors: np.ndarray) -> Features:
         """`donors[i, j]` is the row from which new row `i` takes the user's column `j`."""
-        widths = [len(coding.suffixes) for coding in self.encoder.codings]
-        values = np.take_along_axis(self.values, np.repeat(donors, widths, axis=1), axis=0)
+        by_output = np.repeat(donors, self.encoder.widths, axis=1)
+        values = np.take_along_axis(self.values, by_output, axis=0)
         parts = [matrix[donors[:, index]] for index, matrix in self.ngrams.items()]
         text = side_by_side(parts) if any(part.shape[1] for part in parts) else None
         return Features(np.ascontiguousarray(values), self.encoder.levels, text)

@@ -10,7 +10,7 @@ from automl.data.read import CHUNK_ROWS, read_chunks, read_table
 from automl.data.style import hints
 from automl.errors import DataError, SettingsError
 from automl.model.base import Model
-from automl.model.tabular import TabularModel
+from automl.model.tabular import TabularModel, beside
 from automl.settings.predicting import PredictOptions
 
 _CHUNK_CELLS = 10_000_000
@@ -57,10 +57,4 @@ class Scorer:
             raise DataError(f"In rows {first:,} to {last:,}: {error}") from None
         if not (self.explain and isinstance(self.model, TabularModel)):
             return scored
-        added = self.model.explain(piece, **self.options).add_prefix("contribution_")
-        if clashes := [name for name in added.columns if name in scored.columns]:
-            suffix = "_input"
-            while any(name + suffix in scored.columns for name in clashes):
-                suffix += "_input"
-            scored = scored.rename(columns={name: name + suffix for name in clashes})
-        return pd.concat([scored, added.set_axis(scored.index)], axis=1)
+        return beside(scored, self.model.explain(piece, **self.options).add_prefix("contribution_"))

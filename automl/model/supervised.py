@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.schema import Schema
+from automl.data.roles import read_weights
 from automl.data.target import Target
 from automl.errors import DataError, SettingsError
 from automl.metrics import calibration, classification, regression
@@ -37,10 +37,9 @@ class SupervisedModel(TabularModel):
             raise DataError(f"No row has a value for {self.target.name!r}, so none can be scored.")
         weights = None
         if (name := self.card.settings.get("weight_column", "")) in table.columns:
-            schema = Schema.infer(table[[name]], options, {name: "number"})
-            weights = schema.parse(table, options)[name].to_numpy()
-            if not ((weights[known] >= 0).all() and weights[known].sum() > 0):
-                raise DataError(f"The weights in {name!r} must all be numbers from 0 up.")
+            weights = read_weights(table, name, options)
+            if not weights[known].any():
+                raise DataError(f"Every row to score has a weight of zero in {name!r}.")
         return Truth(values, weights).take(known), self.outputs(table, options)[known]
 
 
@@ -112,11 +111,12 @@ class Regressor(SupervisedModel):
         lower, upper = self.intervals.around(outputs[:, 0], options.level or DEFAULT_LEVEL)
         return {"prediction": outputs[:, 0], "lower": lower, "upper": upper}
 
+    def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
+        """The outputs are the prediction and its two bounds."""
+        truth, outputs = super().labelled(table, options)
+        return truth, np.column_stack(list(self.columns(outputs, options).values()))
+
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
         table, given = read_rows(rows, options)
         truth, outputs = self.labelled(table, given)
-        scores = {
-            name: metric.function(truth, outputs) for name, metric in regression.METRICS.items()
-        }
-        bounded = np.column_stack(list(self.columns(outputs, given).values()))
-        return scores | {"coverage": regression.coverage(truth, bounded)}
+        return {name: score(truth, outputs) for name, score in regression.WITH_INTERVALS.items()}

@@ -12,10 +12,9 @@ from automl.data.features import Features
 from automl.data.read import read_table
 from automl.errors import DataError
 from automl.model.base import Model
+from automl.model.blocks import in_parallel
 from automl.settings.predicting import PredictOptions
 
-# Recipes and members make temporaries of a few kilobytes a row.
-_BLOCK_ROWS = 50_000
 _NO_OPTIONS = PredictOptions.model_construct()
 
 
@@ -29,14 +28,12 @@ class TabularModel(Model):
 
     def outputs(self, table: pd.DataFrame, options: PredictOptions = _NO_OPTIONS) -> np.ndarray:
         """One row for each of the table's: class probabilities, or a single value."""
-        features = self.encoder.encode(table, options)
-        if len(features) <= _BLOCK_ROWS:
-            return self.vote_on(features)
-        starts = range(0, len(features), _BLOCK_ROWS)
-        blocks = (features.take(slice(start, start + _BLOCK_ROWS)) for start in starts)
-        return np.concatenate([self.vote_on(block) for block in blocks])
+        return self.vote_on(self.encoder.encode(table, options))
 
     def vote_on(self, features: Features) -> np.ndarray:
+        return in_parallel(self.vote_on_block, features)
+
+    def vote_on_block(self, features: Features) -> np.ndarray:
         return self.finish(self.vote.predict(features))
 
     def finish(self, voted: np.ndarray) -> np.ndarray:
@@ -48,14 +45,7 @@ class TabularModel(Model):
 
     def predict_table(self, rows: Any, **options: Any) -> pd.DataFrame:
         table, given = read_rows(rows, options)
-        added = pd.DataFrame(self.columns(self.outputs(table, given), given), index=table.index)
-        # Scoring a scored file again must not lose the earlier columns or hide the new ones.
-        renamed = {}
-        for name in table.columns.intersection(added.columns):
-            renamed[name] = f"{name}_input"
-            while renamed[name] in table.columns:
-                renamed[name] += "_input"
-        return pd.concat([table.rename(columns=renamed), added], axis=1)
+        return beside(table, pd.DataFrame(self.columns(self.outputs(table, given), given)))
 
     def explain(self, rows: Any, **options: Any) -> pd.DataFrame:
         """How much each of the user's columns adds to each row's prediction."""
@@ -68,6 +58,17 @@ class TabularModel(Model):
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:
         return self.encoder.drift(*read_rows(rows, options))
+
+
+def beside(table: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """Scoring a scored file again must not lose the earlier columns or hide the new ones."""
+    renamed: dict[str, str] = {}
+    for name in table.columns.intersection(added.columns):
+        free = f"{name}_input"
+        while free in (*table.columns, *added.columns, *renamed.values()):
+            free += "_input"
+        renamed[name] = free
+    return pd.concat([table.rename(columns=renamed), added.set_axis(table.index)], axis=1)
 
 
 def read_rows(rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, PredictOptions]:

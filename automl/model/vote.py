@@ -7,9 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from automl.families.base import Predictor
+from automl.families.links import softmax
 from automl.parts import Part
 
-Rule = Literal["mean", "majority", "median"]
+Rule = Literal["mean", "geometric", "majority", "median"]
+# Added before a logarithm, so that no member can rule a class out alone.
+LEAST_PROBABILITY = 1e-5
 # The soft vote counts as this many voters in a majority: it breaks ties and keeps shares above 0.
 SMOOTHING_VOTES = 0.5
 
@@ -17,6 +20,9 @@ SMOOTHING_VOTES = 0.5
 def combine(rule: Rule, predictions: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
     if rule == "median":
         return np.median(predictions, axis=0)
+    if rule == "geometric":
+        logs = [np.log(member + LEAST_PROBABILITY) for member in predictions]
+        return softmax(combine("mean", logs, weights))
     mean = np.zeros(predictions[0].shape)
     for member, weight in zip(predictions, weights, strict=True):
         mean += np.float64(weight) * member

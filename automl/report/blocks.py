@@ -17,10 +17,6 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value + 0.0:.{digits}g}"
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 or noun.endswith('s') else 's'}"
-
-
 @dataclass
 class Cell:
     text: str

@@ -7,8 +7,9 @@ import numpy as np
 from automl.data.cells import spread
 from automl.data.codings import CategoryCoding, DateCoding
 from automl.data.encoder import Encoder
+from automl.phrases import count
 from automl.report import charts
-from automl.report.blocks import Cell, Chart, Section, Table, count, number
+from automl.report.blocks import Cell, Chart, Section, Table, number
 from automl.report.explanations import correlations
 from automl.report.linear_fit import LinearFit
 
@@ -111,10 +112,8 @@ def _terms(
     encoder: Encoder, values: np.ndarray, wanted: set[str]
 ) -> list[tuple[str, str, np.ndarray]]:
     """For each term: the user's column, its own name, and its value in each row."""
-    terms, position = [], 0
-    for name, coding in zip(encoder.schema.names, encoder.codings, strict=True):
-        cells = values[:, position]
-        position += len(coding.suffixes)
+    terms, own_values = [], values[:, encoder.first_outputs].T
+    for name, coding, cells in zip(encoder.schema.names, encoder.codings, own_values, strict=True):
         if name not in wanted or (missing := np.isnan(cells)).all():
             continue
         if isinstance(coding, CategoryCoding):

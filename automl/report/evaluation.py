@@ -9,27 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from automl.data.read import describe_source, read_table
+from automl.data.read import read_table
+from automl.data.sources import describe_source
 from automl.errors import SettingsError
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.model.tabular import TabularModel
+from automl.phrases import count
 from automl.report import bootstrap
-from automl.report.blocks import (
-    Block,
-    Cell,
-    Chart,
-    Notes,
-    Section,
-    Table,
-    Tiles,
-    Widget,
-    count,
-    number,
-)
-from automl.report.options import EvaluateOptions
+from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, Tiles, Widget, number
 from automl.report.sample import Sample
 from automl.report.views import view_of
+from automl.settings.reporting import EvaluateOptions
 
 _LETTERS = "AB"
 

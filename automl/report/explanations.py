@@ -9,11 +9,13 @@ from typing import cast
 import numpy as np
 
 from automl.data.codings import CategoryCoding, DateCoding, TextCoding
+from automl.model.blocks import in_parallel
 from automl.model.explain import BLOCK_CELLS, Mixer
 from automl.model.tabular import TabularModel
 from automl.model.vote import Vote
+from automl.phrases import count
 from automl.report import charts
-from automl.report.blocks import Chart, Notes, Section, count
+from automl.report.blocks import Chart, Notes, Section
 from automl.report.request import Request
 from automl.report.sample import Score
 from automl.run.results import Run
@@ -70,8 +72,8 @@ class _Explainer:
             run.folder.trial_predictors(m.name, run.trust) if self.task.refits else m.predictors
             for m in members
         ]
-        sizes = [len(valid) for _, valid in self.task.splits.fits]
-        fit = np.repeat(np.arange(len(sizes)), sizes) - (len(sizes) - len(predictors[0]))
+        models = max(map(len, predictors))
+        fit = self.task.left_out_by(models)
         usable = np.flatnonzero(fit >= 0)
         most = min(_POOL_ROWS, BLOCK_CELLS // len(self.model.encoder.names), len(usable))
         if (affordable := (deadline - time.monotonic()) * _ENCODED_PER_SECOND) < most:
@@ -82,12 +84,12 @@ class _Explainer:
         self.folds = []
         for index in np.unique(fit[self.points]):
             own = [
-                replace(m, predictors=[p[index]]) for m, p in zip(members, predictors, strict=True)
+                replace(m, predictors=[p[index * len(p) // models]])
+                for m, p in zip(members, predictors, strict=True)
             ]
             vote = replace(self.model.vote, members=own)
             self.folds.append(_Fold(vote, np.flatnonzero(fit[self.points] == index)))
-        widths = [len(coding.suffixes) for coding in self.model.encoder.codings]
-        self.values = self.mixer.values[:, np.cumsum(widths) - widths]
+        self.values = self.mixer.values[:, self.model.encoder.first_outputs]
         self.row_seconds = self.call_seconds = 0.0
 
     def predict(
@@ -100,7 +102,7 @@ class _Explainer:
             row, column, donor = (a.flat[start : start + size] for a in (rows, columns, donors))
             mixed = np.repeat(row[:, None], len(self.names), axis=1)
             mixed[np.arange(len(row)), column] = donor
-            outputs.append(fold.vote.predict(self.mixer.mix(mixed)))
+            outputs.append(in_parallel(fold.vote.predict, self.mixer.mix(mixed)))
         return self.model.finish(np.concatenate(outputs)).reshape(*rows.shape, -1)
 
     def time_models(self) -> None:

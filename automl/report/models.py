@@ -8,8 +8,9 @@ import pandas as pd
 
 from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.leaderboard.ranking import best_of_each_family, by_family, ranked
+from automl.phrases import count
 from automl.report import charts
-from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, count, number
+from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, number
 from automl.run.folder import RunInfo
 
 _MOST_ROWS = 300

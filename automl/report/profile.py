@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from automl.phrases import count
 from automl.report import charts
-from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, count, number
+from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number
 from automl.report.page import write_page
 
 _MOST_COLUMNS = 1000

@@ -10,7 +10,7 @@ import pandas as pd
 from automl.data.cells import spread
 from automl.metrics.base import Truth
 from automl.model.base import Model
-from automl.report.blocks import count
+from automl.phrases import count
 
 Score = Callable[[Any, np.ndarray], float]
 

@@ -12,9 +12,9 @@ from automl.leaderboard.ensembles import Choice, Ensembler
 from automl.leaderboard.entry import BASELINE, Entry
 from automl.leaderboard.ranking import leaderboard_table, ranked
 from automl.model.tabular import TabularModel
-from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, count, number
+from automl.phrases import count
+from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, number
 from automl.report.models import comparison_section, leaderboard_section
-from automl.report.options import ReportOptions
 from automl.report.page import write_page
 from automl.report.profile import columns_table, guardrail_notes
 from automl.report.request import Request
@@ -24,13 +24,13 @@ from automl.run.results import Run
 from automl.run.snapshot import Job, restore_job
 from automl.settings.base import flag
 from automl.settings.columns import ColumnOptions
+from automl.settings.reporting import ReportOptions
 
 _UNTIMED_SECONDS = 1.0  # for the explanations of a sweep that has no deadline
 _WRITING_SECONDS = 0.2  # kept back from them, for what follows
 _PROFILED_CELLS = 60_000
 _PROFILED_ROWS = (300, 5000)
 _PROFILED_COLUMNS = 100
-_ROLES = ("target", "time_column", "group_column", "fold_column", "weight_column")
 _NOT_PATHS = ("the table", "standard input")
 
 
@@ -155,8 +155,7 @@ def _summary(
 def _data(run: Run, job: Job) -> Section:
     """A quick profile, without the target: the sweep has already run the guardrails on all rows."""
     settings, model = job.settings, run.model
-    roles = {getattr(settings, option): option.removesuffix("_column") for option in _ROLES}
-    roles |= dict.fromkeys(settings.id_columns, "series")
+    roles = settings.roles() | dict.fromkeys(settings.id_columns, "series")
     names = [n for i, n in enumerate(job.table.columns) if i < _PROFILED_COLUMNS or n in roles]
     most = min(max(_PROFILED_CELLS // len(names), _PROFILED_ROWS[0]), _PROFILED_ROWS[1])
     table = job.table[names].iloc[spread(len(job.table), most)]

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from automl.data.read import describe_source
 from automl.data.snapshot import read_snapshot, write_snapshot
-from automl.errors import StorageError
+from automl.data.sources import describe_source
+from automl.errors import StorageError, untrusted
 from automl.run.assembly import plain_settings
 from automl.run.folder import RunFolder, RunInfo
 from automl.settings.sweep import Settings, read_toml
@@ -59,10 +59,7 @@ def restore_job(folder: RunFolder, changes: dict[str, Any], trust: bool = False)
     if not folder.data_file.is_file() or _fingerprint(folder.data_file) != info.fingerprint:
         raise StorageError(f"{folder.data_file} is missing or has changed since the run began.")
     if ":" in str(info.settings.get("metric")) and "metric" not in changes and not trust:
-        raise StorageError(
-            f"This run ranks by the function {info.settings['metric']}, which would be imported "
-            "and called. If you trust the run, pass --trust (in Python, trust=True)."
-        )
+        raise untrusted(f"This run would import and call its metric, {info.settings['metric']}.")
     test = {"test": read_snapshot(folder.test_file)} if folder.test_file.exists() else {}
     settings = Settings.of(info.settings | test | changes)
     table = read_snapshot(folder.data_file)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import joblib
 
 from automl.errors import SearchError, SettingsError
+from automl.phrases import count
 from automl.search.dispatch import Dispatch
 from automl.search.host import Host
 from automl.search.memory import allowance
@@ -48,7 +49,7 @@ class Layout:
         return max(1, self.cores // self.threads)
 
     def describe(self) -> str:
-        workers = f"{self.workers} worker{'s' * (self.workers > 1)}"
+        workers = count(self.workers, "worker")
         threads = f" of {self.threads} threads" * (self.threads > 1)
         where = "Ray Tune" + " on the running cluster" * self.attached
         return f"{where if self.on_ray else 'in this process'}, {workers}{threads}"
@@ -154,9 +155,13 @@ class Engine:
             target=self._serve, args=(self.host, relay), name="automl-ray", daemon=True
         ).start()
 
-    def _stand_by(self, dispatch: Dispatch, count: int, needed: Callable[[], bool]) -> None:
+    def _stand_by(self, dispatch: Dispatch, threads: int, needed: Callable[[], bool]) -> None:
         start_threads(
-            self.task, dispatch, count, lambda: bool(self.host) and needed(), foreign_allowed=False
+            self.task,
+            dispatch,
+            threads,
+            lambda: bool(self.host) and needed(),
+            foreign_allowed=False,
         )
 
     def _serve(self, host: Host, relay: Relay) -> None:
@@ -172,12 +177,12 @@ class Engine:
                 self._run_without_ray(relay.dispatch)
 
     def _run_without_ray(self, dispatch: Dispatch) -> None:
-        count = self.layout.workers
+        workers = self.layout.workers
         if self.trouble:
             dispatch.inbox.put(f"Trials go on in this process, without Ray: {self.trouble}")
-            count = dispatch.planner.workers = self.layout.local_workers
-            dispatch.here = replace(dispatch.here, slots=count)
-        start_threads(self.task, dispatch, count)
+            workers = dispatch.planner.workers = self.layout.local_workers
+            dispatch.here = replace(dispatch.here, slots=workers)
+        start_threads(self.task, dispatch, workers)
 
     def stop(self) -> None:
         """Ray's processes and files are gone when this returns."""

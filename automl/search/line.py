@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from automl.leaderboard.entry import Entry
 from automl.search.ranges import Choices
 from automl.search.space import FamilySpace
-from automl.tasks.base import Task
+from automl.tasks.base import FINER_FOLDS, FINER_FOLDS_COST, Task
 
 if TYPE_CHECKING:
     from automl.search.proposer import Proposer
@@ -21,7 +21,7 @@ MAX_FAILURES = 3
 LEAST_TRIAL_SECONDS = 0.25
 _GUIDED_TRIES, _RANDOM_TRIES = 4, 40
 _KEPT_AT_FIRST, _TRIALS_UNTIL_FREE = 0.75, 60
-_TRIALS_BEFORE_PRUNING = 3
+_TRIALS_BEFORE_PRUNING, _TRIALS_BEFORE_REFINING = 3, 4
 
 
 class Line:
@@ -53,7 +53,8 @@ class Line:
     def seconds(self, params: dict[str, Any], measured: bool = True) -> float:
         """What a whole trial is expected to take."""
         slowness = statistics.median(self.slowness) if self.slowness and measured else 1
-        return slowness * self.fits * self.space.family.seconds(self.task.shape, params)
+        fits = self.fits * (FINER_FOLDS_COST if params.get(FINER_FOLDS) else 1)
+        return slowness * fits * self.space.family.seconds(self.task.shape, params)
 
     def normalised(self, params: dict[str, Any]) -> dict[str, Any]:
         # A user's estimator may have parameters whose names mean something else to the task.
@@ -79,13 +80,14 @@ class Line:
                 self.slowness.append(ratio * self.fits)
             elif entry.status == "ok":
                 self.slowness.append(max(1.5 * ratio, 1) if entry.cut_short else ratio)
-        if entry.status == "ok":
+        if entry.status == "ok" and _comparable(entry.params):
             self.best_loss = min(self.best_loss, entry.loss)
             self.first_losses.append(entry.first_loss)
 
-    def hopeless_above(self) -> float:
+    def hopeless_above(self, params: dict[str, Any]) -> float:
         """The first fold's loss beyond which a trial is dropped: worse than most that finished."""
-        if self.space.grid or len(self.first_losses) < _TRIALS_BEFORE_PRUNING:
+        too_few = len(self.first_losses) < _TRIALS_BEFORE_PRUNING
+        if self.space.grid or too_few or not _comparable(params):
             return math.inf
         best = min(self.first_losses)
         return max(statistics.median(self.first_losses), best + 0.03 * abs(best))
@@ -97,7 +99,8 @@ class Line:
 
             self._proposer = Proposer(self.space.parameters, self.seed + len(self.entries))
         for entry in self.entries[self._told :]:
-            self._proposer.tell(entry.params, entry.loss)
+            if _comparable(entry.params):
+                self._proposer.tell(entry.params, entry.loss)
         self._told = len(self.entries)
         # In a small space TPE keeps coming back to its favourites, so chance has the last tries.
         for attempt in range(_GUIDED_TRIES + _RANDOM_TRIES):
@@ -114,7 +117,7 @@ class Line:
         keep = _KEPT_AT_FIRST * (1 - len(self.entries) / _TRIALS_UNTIL_FREE)
         if self.best_loss == math.inf or self.space.given or self.random.random() < 0.2:
             return proposal
-        best = min(self.entries, key=lambda entry: entry.loss).params
+        best = next(entry.params for entry in self.entries if entry.loss == self.best_loss)
         return {
             name: best.get(name, value) if self.random.random() < keep else value
             for name, value in proposal.items()
@@ -123,7 +126,13 @@ class Line:
     @property
     def refines_next(self) -> bool:
         """Once there is something to refine, starts take turns with proposals."""
-        return self.proposes and len(self.first_losses) >= 2 and len(self.tried) % 2 == 0
+        ready = len(self.first_losses) >= _TRIALS_BEFORE_REFINING
+        return self.proposes and ready and len(self.tried) % 2 == 0
+
+
+def _comparable(params: dict[str, Any]) -> bool:
+    """Finer folds train on more rows, so their losses say nothing of other configurations."""
+    return not params.get(FINER_FOLDS)
 
 
 def _key(params: dict[str, Any]) -> str:

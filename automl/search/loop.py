@@ -18,7 +18,7 @@ Reason = Literal["time", "trials", "target", "interrupt", "exhausted", "converge
 # The search has converged when its last two thirds, and this many trials, gained less than this.
 CONVERGED_TRIALS, CONVERGED_GAIN = 200, 1e-3
 # Seconds after the search that do not depend on the table, and those for each validation value.
-FINISH_SECONDS, FINISH_SECONDS_PER_VALUE = 0.9, 2e-6
+FINISH_SECONDS, FINISH_SECONDS_PER_VALUE = 0.9, 2.6e-6
 FINISH_SECONDS_PER_BYTE = 1.2e-8
 # For the report's explanations: these seconds, or this share of a short budget.
 EXPLAINING_SECONDS, EXPLAINING_SHARE = 1.0, 0.012
@@ -101,6 +101,7 @@ class SearchLoop:
             started = time.thread_time()
             self.history.append((self.count, self.clock.elapsed(), self.pool.reweigh()))
             self.planner.weights = self.pool.family_weights()
+            self.planner.members = self.pool.members()
             self.weighing_seconds = time.thread_time() - started
         self.clock.reserve = self._time_to_finish()
 

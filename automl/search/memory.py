@@ -8,7 +8,7 @@ import psutil
 
 from automl.errors import SettingsError
 from automl.search.trial import Trial
-from automl.tasks.base import Task
+from automl.tasks.base import FINER_FOLDS, Task
 
 LIMIT_VARIABLE = "AUTOML_MEMORY_GB"
 _SHARE_FOR_TRIALS = 0.85
@@ -51,7 +51,8 @@ class Appetite:
         columns = shape.columns + shape.outputs + params.get("crosses", 0)
         fold = rows * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
         # Folds train side by side.
-        return max(fold * len(self.task.fits(trial.family)), self.seen.get(trial.family_name, 0))
+        fits = len(self.task.fits(trial.family)) * (2 if params.get(FINER_FOLDS) else 1)
+        return max(fold * fits, self.seen.get(trial.family_name, 0))
 
     def saw(self, family: str, peak_bytes: float) -> None:
         self.seen[family] = max(self.seen.get(family, 0), peak_bytes)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from automl.leaderboard.entry import Entry
+from automl.search import deepening
 from automl.search.clock import Clock
 from automl.search.line import Line
 from automl.search.space import Space
@@ -47,6 +48,7 @@ class Planner:
             else:
                 self.lines[name] = Line(each, task, settings.seed, timed=clock.budget is not None)
         self.weights: Mapping[str, float] = {}
+        self.members: Sequence[Entry] = ()  # of the ensemble, the heaviest first
         self.count = 0
         self.has_model = False
         self.short_of_time = False
@@ -120,6 +122,11 @@ class Planner:
             self.opening.remove(chosen)
             if chosen[0].is_new(chosen[1]):
                 yield chosen
+        if deepening.is_due(self.clock, self.count):
+            for member in self.members:
+                own = self.lines.get(member.family)
+                if own and usable(own) and (params := deepening.deepened(member, own, self.clock)):
+                    yield own, params
         for line in sorted(filter(usable, self.lines.values()), key=self._turn):
             refines = line.starts and line.refines_next and line.space.name in self.weights
             if refines and (proposal := line.propose()):
@@ -173,7 +180,7 @@ class Planner:
             planned,
             seconds,
             self.threads,
-            line.hopeless_above(),
+            line.hopeless_above(params),
             must_finish=first,
         )
 

@@ -58,12 +58,14 @@ class Pool:
             best = self.ranked()[0]
             self.weights = {best.model: 1.0}
             return best.loss
-        self.weights = self.ensembler().greedy_weigher()(None)
+        self.weights = self.ensembler().greedy_weights(None)
         blend = sum(weight * self.predictions[name] for name, weight in self.weights.items())
         return self.task.surrogate().total(np.asarray(blend))
 
     def members(self) -> list[Entry]:
-        return [entry for entry in self.candidates if entry.model in self.weights]
+        """The heaviest first."""
+        members = [entry for entry in self.candidates if entry.model in self.weights]
+        return sorted(members, key=lambda entry: -self.weights[entry.model])
 
     def family_weights(self) -> dict[str, float]:
         weights: dict[str, float] = {}

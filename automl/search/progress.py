@@ -4,9 +4,9 @@ import sys
 from types import TracebackType
 from typing import Any, Self
 
-from automl.errors import printable
 from automl.leaderboard.entry import Entry
 from automl.metrics.base import Metric
+from automl.phrases import count, printable
 from automl.search.clock import Clock
 
 _QUIET_SECONDS = 15.0
@@ -42,7 +42,7 @@ class Progress:
             self.live.stop()
 
     def status(self) -> str:
-        parts = [f"{self.trials} trial{'s' * (self.trials != 1)}"]
+        parts = [count(self.trials, "trial")]
         if self.clock.budget is not None:
             parts.insert(0, f"{max(self.clock.left(), 0):.0f} s left")
         if self.best:

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from automl.errors import SettingsError, listing
+from automl.errors import SettingsError
+from automl.phrases import listing
 
 
 def _is_number(value: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import TypeVar
 import joblib
 import numpy as np
 
-from automl.errors import SearchError, require_extra
+from automl.errors import SearchError
 from automl.families.base import Family, Predictor
 from automl.families.estimator import Estimator
 from automl.leaderboard.entry import Entry
@@ -83,8 +83,7 @@ def family_of_member(task: Task, member: Member) -> Family:
     if member.family not in known:
         raise SearchError(f"{member.name} cannot be fitted again: its family is not known here.")
     family = known[member.family].family
-    if family.needs:
-        require_extra(family.needs[0], f"The family {member.family!r}", *family.needs[1:])
+    family.require_installed(member.family)
     return family
 
 

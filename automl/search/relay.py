@@ -5,6 +5,7 @@ import time
 
 import cloudpickle
 
+from automl.phrases import count
 from automl.search.dispatch import Dispatch, Machine
 from automl.search.messages import Channel, Fault, Order
 from automl.search.trial import Trial
@@ -72,7 +73,7 @@ class Relay:
 
     def resize(self, workers: int, capacity: int) -> None:
         if self.attached and capacity != self.dispatch.planner.workers:
-            self.say(f"The cluster now has room for {capacity} worker{'s' * (capacity > 1)}.")
+            self.say(f"The cluster now has room for {count(capacity, 'worker')}.")
         self.workers, self.dispatch.planner.workers = workers, capacity
 
     def say(self, line: str) -> None:

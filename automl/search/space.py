@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from automl.bundled import bundled
-from automl.errors import SettingsError, did_you_mean, require_extra
+from automl.errors import SettingsError
 from automl.families.base import Family
 from automl.families.estimator import family_of
-from automl.leaderboard.entry import BASELINE, ENSEMBLE
+from automl.leaderboard.entry import ENSEMBLE
+from automl.phrases import did_you_mean
 from automl.search.ranges import Choices, Parameter, parse_parameter
 from automl.settings.imports import import_named
 from automl.settings.sweep import Settings, read_toml
@@ -76,7 +77,7 @@ def built_in_space(task: type[Task]) -> Space:
             name,
             importlib.import_module(f"{task.family_package}.{name}").FAMILY,
             {key: parse_parameter(f"{name}.{key}", value) for key, value in ranges.items()},
-            always=name == BASELINE or table.get("always", False),
+            always=table.get("always", False),
             optional=table.get("optional", False),
         )
     listed = written.get("start", [])
@@ -94,8 +95,7 @@ def load_space(task: Task, settings: Settings) -> Space:
         space = _overridden(space, _written_tables(settings))
     for name in settings.families:
         _check_family_name(name, space)
-        if needs := space.families[name].family.needs:
-            require_extra(needs[0], f"The family {name!r}", *needs[1:])
+        space.families[name].family.require_installed(name)
     families = {
         name: each
         for name, each in space.families.items()
@@ -142,8 +142,7 @@ def _overridden(space: Space, tables: Any) -> Space:
         else:
             _check_family_name(name, space)
             families[name] = _with_ranges(replace(space.families[name], optional=False), table)
-        if needs := families[name].family.needs:
-            require_extra(needs[0], f"The family {name!r}", *needs[1:])
+        families[name].family.require_installed(name)
         if families[name].grid:
             grid.append(_grid_points(families[name]))
     # Grids take turns, so that a short budget reaches every family.

@@ -87,23 +87,25 @@ def run_trial(task: Task, trial: Trial, cancelled: threading.Event) -> Outcome:
 def _train(
     task: Task, trial: Trial, outcome: Outcome, deadline: float, cancelled: threading.Event
 ) -> None:
+    view, order = task.validated_as(trial.params)
+
     def stages(index: int) -> Any:
         # A generator, so that a fold's rows are not copied until that fold starts.
-        yield from task.train(trial.family, trial.params, index, trial.threads)
+        yield from view.train(trial.family, trial.params, index, trial.threads)
 
     entry = outcome.entry
-    sources = [(stages(index), points) for index, points in enumerate(task.fits(trial.family))]
-    training = Training(task, sources, trial.family.patience, deadline, cancelled)
+    sources = [(stages(index), points) for index, points in enumerate(view.fits(trial.family))]
+    training = Training(view, sources, trial.family.patience, deadline, cancelled)
     try:
         training.run(trial.hopeless_above, trial.must_finish)
     finally:
         entry.first_loss = training.first_loss
-    predictions = training.predictions()
+    predictions = training.predictions()[order]
     if not np.isfinite(predictions).all():
         raise ArithmeticError("the model diverged: some predictions are not finite")
     entry.stages, entry.cut_short = training.best_stage + 1, training.cut_short
     entry.refit_seconds = training.seconds_to_best_stage * trial.family.refit_cost
-    entry.loss = training.surrogate.total(predictions)
+    entry.loss = task.surrogate().total(predictions)
     entry.record_scores(task.scores(predictions), task.metric.name)
     predictors = training.predictors()
     entry.predict_ms = _latency_ms(task, predictors[0]) * (1 if task.refits else len(predictors))

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from automl.data.schema import Column, Schema
-from automl.errors import DataError, SettingsError, did_you_mean
+from automl.errors import DataError, SettingsError
 from automl.parts import Part
+from automl.phrases import did_you_mean
 from automl.settings.reading import ReadOptions
 
 _COMPACT_DATES = {"%Y%m%d": (1800_01_01, 2200_12_31), "%Y%m": (1800_01, 2200_12)}

@@ -9,7 +9,8 @@ import pandas as pd
 from automl.data.findings import Finding
 from automl.data.inference import written_type
 from automl.data.schema import Column, Schema
-from automl.errors import DataError, SettingsError, did_you_mean, listing
+from automl.errors import DataError, SettingsError
+from automl.phrases import did_you_mean, listing
 from automl.series.clock import Clock, local_zone
 from automl.series.covariates import find_covariate
 from automl.series.frequency import find_frequency

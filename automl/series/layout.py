@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from automl.data.schema import Schema
-from automl.errors import DataError, listing
+from automl.errors import DataError
 from automl.parts import Part
+from automl.phrases import listing
 from automl.series.clock import Clock, clock_went_back
 from automl.series.covariates import Covariate, Role, encode
 from automl.series.frequency import HOUR, Frequency

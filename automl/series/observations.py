@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.errors import listing
 from automl.parts import Part
+from automl.phrases import listing
 
 
 @dataclass(frozen=True)

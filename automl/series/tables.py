@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from automl.errors import DataError, listing
+from automl.errors import DataError
+from automl.phrases import listing
 from automl.series.layout import Layout
 from automl.series.observations import Observations
 from automl.series.panel import spans

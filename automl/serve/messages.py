@@ -167,7 +167,7 @@ def _about_cell(table: str, row: int, column: str, message: str) -> Problem:
 
 
 def _unreadable(name: str, table: Input, rows: pd.DataFrame) -> list[Problem]:
-    """For each column, the first row at which the model can no longer read it."""
+    """For each column, the first row that the model cannot read."""
     style, problems = Style(rows, None), []
 
     def fault(column: Column, count: int) -> str:

@@ -9,6 +9,9 @@ from automl.settings.base import FROM_PAIRS, Names
 from automl.settings.reading import ReadOptions
 
 ColumnType = Literal["number", "category", "boolean", "date", "text", "identifier", "constant"]
+# The options that name a column which steers validation, and those that name any one column.
+STEERING = ("group_column", "fold_column", "time_column", "weight_column")
+ROLES = ("target", *STEERING)
 
 
 class ColumnOptions(ReadOptions):
@@ -37,6 +40,11 @@ class ColumnOptions(ReadOptions):
         None, gt=0, lt=1, description="a share of rows held out and scored once"
     )
     seed: int = Field(0, ge=0, lt=2**31, description="the random seed (default: 0)")
+
+    def roles(self) -> dict[str, str]:
+        """The role of each column that has one, such as `target` or `time`."""
+        named = ((getattr(self, option), option.removesuffix("_column")) for option in ROLES)
+        return {name: role for name, role in named if name is not None}
 
     @field_validator("missing")
     @classmethod

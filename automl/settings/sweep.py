@@ -1,14 +1,14 @@
 """The settings of one sweep."""
 
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from automl.errors import SettingsError
-from automl.settings.base import FROM_PAIRS, Duration, Names, Options
+from automl.settings.base import FROM_PAIRS, Duration, Names, Options, flag
 from automl.settings.columns import ColumnOptions
 from automl.settings.forecasting import ForecastOptions
 from automl.settings.reading import ReadOptions
@@ -73,6 +73,12 @@ class Settings(SearchOptions, ForecastOptions, ColumnOptions):
         """The options that were given for reading tables."""
         return self.model_dump(include=ReadOptions.model_fields.keys() & self.model_fields_set)
 
+    def refuse(self, options: Iterable[str], task: str) -> None:
+        """Raise if any of `options` was given."""
+        for name in options:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise SettingsError(f"{flag(name)} does not apply to {task}.")
+
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.target is None and self.task != "clustering":
@@ -88,7 +94,7 @@ class Settings(SearchOptions, ForecastOptions, ColumnOptions):
         if not self.horizon:
             for name, field in ForecastOptions.model_fields.items():
                 if getattr(self, name) != field.default:
-                    raise ValueError(f"--{name.replace('_', '-')} is for forecasts: add --horizon.")
+                    raise ValueError(f"{flag(name)} is for forecasts: add --horizon.")
         return self
 
 

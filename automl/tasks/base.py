@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,9 @@ from automl.data.findings import Finding
 from automl.families.base import Family, Params, Shape, Stage
 from automl.metrics.base import Metric, Truth
 from automl.metrics.surrogate import SurrogateLoss
-from automl.settings.sweep import Settings
+
+# A trial with this parameter is validated on each fold's two halves, so its models see more rows.
+FINER_FOLDS, FINER_FOLDS_COST = "finer_folds", 2.2
 
 
 class Task(ABC):
@@ -39,11 +41,6 @@ class Task(ABC):
     shrinkage: float = 0.0
     held_out: pd.DataFrame | None = None  # rows to score once, after the model is chosen
 
-    @classmethod
-    @abstractmethod
-    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
-        """Check and encode the table, and lay out the folds."""
-
     @abstractmethod
     def describe(self) -> list[str]:
         """Lines that tell the user what was inferred."""
@@ -61,6 +58,10 @@ class Task(ABC):
     def fits(self, family: Family) -> list[slice]:
         """The points that each of a trial's fits predicts: one or more whole folds, in order."""
         return self.folds
+
+    def validated_as(self, params: Params) -> tuple["Task", np.ndarray | slice]:
+        """The task that a trial trains on, and where each of this one's points stands in it."""
+        return self, slice(None)
 
     def normalise(self, params: Params) -> Params:
         """The parameters without those that change nothing on this data, so repeats are seen."""

@@ -17,7 +17,6 @@ from automl.families.design import Design
 from automl.metrics import clustering
 from automl.metrics.base import Truth
 from automl.metrics.surrogate import SurrogateLoss
-from automl.settings.base import flag
 from automl.settings.sweep import Settings
 from automl.tasks.base import Task
 
@@ -67,9 +66,7 @@ class Clustering(Task):
 
     @classmethod
     def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
-        for option in _NOT_FOR_CLUSTERS:
-            if getattr(settings, option) not in (None, {}):
-                raise SettingsError(f"{flag(option)} does not apply to clustering.")
+        settings.refuse(_NOT_FOR_CLUSTERS, cls.name)
         if settings.metric not in (None, clustering.SILHOUETTE.name):
             raise SettingsError(f"Clusterings are ranked by silhouette; got {settings.metric!r}.")
         return cls(prepare(table, settings), settings)

@@ -9,19 +9,19 @@ import pandas as pd
 
 from automl.data.findings import Finding
 from automl.data.read import read_table
-from automl.errors import SettingsError, listing
+from automl.errors import SettingsError
 from automl.families.base import Family, Params, Stage
 from automl.families.forecasting.base import FEWEST_VALUES, LocalFamily, PanelShape, Training
 from automl.metrics.base import Metric
 from automl.metrics.custom import choose_metric
 from automl.metrics.forecasting import METRICS, ForecastTruth
+from automl.phrases import listing
 from automl.series.discovery import discover
 from automl.series.grid import build_panel, history_ends
 from automl.series.layout import Layout
 from automl.series.observations import Observations
 from automl.series.panel import Origins, Panel
 from automl.series.tables import identify
-from automl.settings.base import flag
 from automl.settings.sweep import Settings
 from automl.tasks.backtests import Backtests, against_actuals, scales
 from automl.tasks.base import Task
@@ -30,7 +30,14 @@ from automl.tasks.base import Task
 CHEAP_HISTORY = 5000
 # With this many backtest forecasts, fitted weights are as good as an average of the best trials.
 EVEN_ODDS_FORECASTS = 15
-_TABLE_OPTIONS = ("group_column", "fold_column", "weight_column", "threshold", "positive_class")
+_TABLE_OPTIONS = (
+    "group_column",
+    "fold_column",
+    "weight_column",
+    "threshold",
+    "positive_class",
+    "monotone",
+)
 
 
 @dataclass
@@ -60,9 +67,7 @@ class Forecasting(Task):
 
     @classmethod
     def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
-        for option in _TABLE_OPTIONS:
-            if getattr(settings, option) is not None:
-                raise SettingsError(f"{flag(option)} does not apply to forecasts.")
+        settings.refuse(_TABLE_OPTIONS, "forecasts")
         if settings.test_fraction:
             raise SettingsError(
                 "A forecast cannot be tested on a random share of rows: "

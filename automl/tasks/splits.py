@@ -50,6 +50,19 @@ def plan_splits(dataset: Dataset, folds: int, seed: int, holdout_rows: int | Non
     return Splits(fits, [valid for _, valid in fits], f"{len(fits)} {kind}{together}")
 
 
+def halved(splits: Splits, dataset: Dataset, seed: int) -> Splits | None:
+    """Twice the folds: each one's two halves, in order. None if a fold is a single group."""
+    part, strata = np.empty(len(dataset.y), int), strata_of(dataset.y)
+    for index, rows in enumerate(splits.folds):
+        groups = dataset.groups
+        groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+        part[rows] = 2 * index + deal(strata[rows], groups, 2, seed).astype(int)
+    fits = _each_against_the_rest(part)
+    if len(fits) < 2 * len(splits.folds):
+        return None
+    return Splits(fits, [valid for _, valid in fits], splits.description)
+
+
 def _affordable(folds: int, y: np.ndarray, groups: np.ndarray | None) -> int:
     """Few enough folds that each has two rows and, if it can, two classes."""
     most = len(y) // 2 if groups is None else min(len(y) // 2, groups.max() + 1)

@@ -1,21 +1,23 @@
 """What classification and regression share: one encoded table, and folds of its rows."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from automl.data.dataset import Dataset, prepare
+from automl.data.dataset import Dataset
 from automl.data.features import Features
-from automl.errors import SettingsError, did_you_mean
+from automl.errors import SettingsError
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.fold import Fold
-from automl.families.recipes import groups, recipe
+from automl.families.recipes import groups, means, recipe
+from automl.phrases import did_you_mean
 from automl.settings.sweep import Settings
-from automl.tasks.base import Task
-from automl.tasks.splits import plan_splits
+from automl.tasks.base import FINER_FOLDS, Task
+from automl.tasks.splits import Splits, halved, plan_splits
 
 # Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
 HOLDOUT_FROM_ROWS = 100_000
@@ -39,25 +41,41 @@ class Tabular(Task):
             holdout = min(rows // 10, MAX_HOLDOUT_ROWS)
         folds = settings.folds or (8 if rows < 2500 else 5)
         splits = plan_splits(dataset, folds, settings.seed, holdout)
-        self.splits, self.validation = splits, splits.description
+        self._use(splits)
+        self.validation = splits.description
+        self._may_halve = not (settings.folds or settings.fold_column or splits.refits)
         # The last tenth of a big table adds less than the time for a refit does, unless it is
         # the newest tenth.
         self.refits = splits.refits and (holdout is None or settings.time_column is not None)
-        self.scored_rows = np.concatenate(splits.folds)
-        self.folds = _consecutive([len(fold) for fold in splits.folds])
         training_rows = len(splits.fits[-1][0])
         text = dataset.features.text
         terms = 0 if text is None else text.nnz * training_rows // rows
         self.shape = Shape(training_rows, columns, classes or 1, terms)
+
+    def _use(self, splits: Splits) -> None:
+        self.splits, self.scored_rows = splits, np.concatenate(splits.folds)
+        self.folds = _consecutive([len(fold) for fold in splits.folds])
         self._memos: dict[Any, recipe.Memo] = {}
 
-    @classmethod
-    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
-        return cls.of(prepare(table, settings), settings)
+    @cached_property
+    def _finer(self) -> tuple["Tabular", np.ndarray] | None:
+        if not (self._may_halve and (splits := halved(self.splits, self.dataset, self.seed))):
+            return None
+        finer = copy.copy(self)
+        finer._use(splits)
+        finer.seed += 1
+        order = np.argsort(finer.scored_rows)[self.scored_rows]
+        finer.truth = self.truth.take(np.argsort(order))
+        return finer, order
 
-    @classmethod
-    def of(cls, dataset: Dataset, settings: Settings) -> Self:
-        raise NotImplementedError
+    def validated_as(self, params: Params) -> tuple["Tabular", np.ndarray | slice]:
+        return (params.get(FINER_FOLDS) and self._finer) or (self, slice(None))
+
+    def left_out_by(self, models: int) -> np.ndarray:
+        """Which of a trial's stored models left each point out; negative if none did."""
+        task, order = self.validated_as({FINER_FOLDS: models > len(self.splits.fits)})
+        sizes = [len(valid) for _, valid in task.splits.fits]
+        return np.repeat(np.arange(len(sizes)), sizes)[order] - (len(sizes) - models)
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers need neither the raw held-out rows nor what this process has cached.
@@ -99,6 +117,7 @@ class Tabular(Task):
             "crosses": free and len(recipe.crossable_columns(sample)) > 1,
             "category_pairs": free and len(groups.discrete_columns(sample)) > 1,
             "target_encoding": len(recipe.encodable_categories(sample)) > 0,
+            "value_encoding": free and len(means.repeating_numbers(sample)) > 0,
             "top_columns": free,
         }
         return {name for name, useful in works.items() if not useful}
@@ -107,8 +126,12 @@ class Tabular(Task):
         idle = set(self.idle_params)
         if not 0 < params.get("top_columns", 0) < self.shape.columns:
             idle.add("top_columns")
+        if FINER_FOLDS in params and not self._finer:
+            idle.add(FINER_FOLDS)
         params = {name: value for name, value in params.items() if name not in idle}
         room = _MAX_ADDED_CELLS // self.shape.rows
+        if room < 2 * recipe.MAX_ENCODED_NUMBERS:
+            params.pop("value_encoding", None)
         for name, columns_each in (("crosses", 1), ("category_pairs", 4)):
             if params.get(name, 0) * columns_each > room:
                 params[name] = room // columns_each

@@ -26,8 +26,8 @@ class Table:
     surrogate: SurrogateLoss
 
     @classmethod
-    def load(cls, cache: Path, name: str):
-        results = [np.load(result_file(cache, name, each)) for each in candidates()]
+    def load(cls, cache: Path, name: str, wanted):
+        results = [np.load(result_file(cache, name, each)) for each in wanted]
         return cls(
             name,
             np.array([result["reduced"] for result in results]),
@@ -93,6 +93,20 @@ def check(tables: list[Table], length: int, budgets=(10, 20, 40)) -> None:
     print("Loss over default LightGBM's after", budgets, "core-seconds, leave one table out")
     for name, results in (("learned order", learned), ("random orders", guessed)):
         print(f"  {name}: {np.exp(np.mean(results, axis=0)).round(3)}")
+
+
+def extra_gains(tables: list[Table], order: list[int], names: list[str]) -> None:
+    """What each of the last candidates adds to the ensemble of `order`, with its time free."""
+    ratios = []
+    for table in tables:
+        blend = table.reduced[order[0]]
+        for index in order[1:]:
+            blend = table.with_each(blend, [index])[0]
+        mixed = table.with_each(blend, slice(-len(names), None))
+        ratios.append(table.log_loss(mixed) - table.log_loss(blend))
+    for name, column in zip(names, np.transpose(ratios), strict=True):
+        most = f"{np.exp(column.min()):.3f} on {tables[column.argmin()].name}"
+        print(f"Loss with {name} over loss without: {np.exp(column.mean()):.3f}; {most}")
 
 
 def as_toml(order: list[int]) -> str:

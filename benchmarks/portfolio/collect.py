@@ -32,13 +32,35 @@ DRAWS = {
 MAX_ROWS = 12_000
 TRIAL_SECONDS = 5
 KEEP_DEFAULT = 0.35
-# Not drawn: they suit one task only, or only long budgets, where Optuna has time to find them.
-FIXED = {"balance_classes": False}
+# Not drawn: they suit one task only, or are tried by design below.
+FIXED = {"balance_classes", "value_encoding", "sparsity", "input_dropout", "neural_network.crosses"}
 LOWEST = {("lightgbm", "learning_rate"): 0.035}
+# A random draw mixes several ingredients, and pays for them all. These have about one each.
+DESIGNED = {
+    "lightgbm": [
+        {"crosses": 100, "feature_fraction": 0.35, "lambda_l2": 10.0},
+        {"crosses": 100, "feature_fraction": 0.35, "extra_trees": True, "min_data_in_leaf": 5},
+        {
+            "value_encoding": True,
+            "target_encoding": True,
+            "num_leaves": 12,
+            "feature_fraction": 0.4,
+        },
+        {"num_leaves": 4, "learning_rate": 0.12, "max_bin": 1023, "feature_fraction": 0.5},
+        {"num_leaves": 96, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.5},
+        {"target_encoding": True, "category_splits": False, "feature_fraction": 0.3},
+    ],
+    "neural_network": [
+        {"crosses": 30, "sparsity": 0.3},
+        {"ramps": 16, "sparsity": 0.3, "input_dropout": 0.1},
+    ],
+    "extra_trees": [{"min_samples_leaf": 1}],
+}
+EXTRAS = [("catboost", {}), ("xgboost", {})]
 
 
 def candidates():
-    """(family, parameters) pairs: each family's defaults, then seeded random draws."""
+    """(family, parameters) pairs: each family's defaults, seeded draws, then designs."""
     families = built_in_space(Classification).families
     for name, count in DRAWS.items():
         random = np.random.default_rng(list(name.encode()))
@@ -47,10 +69,11 @@ def candidates():
             drawn = {
                 key: _draw(parameter, LOWEST.get((name, key)), random)
                 for key, parameter in families[name].parameters.items()
-                if key not in FIXED and random.random() > KEEP_DEFAULT
+                if not FIXED & {key, f"{name}.{key}"} and random.random() > KEEP_DEFAULT
             }
             defaults = families[name].complete({})
             yield name, {key: value for key, value in drawn.items() if value != defaults[key]}
+    yield from ((name, params) for name, designs in DESIGNED.items() for params in designs)
 
 
 def _draw(parameter, lowest, random):
@@ -84,12 +107,12 @@ def _task(suite: Path, entry):
     return task, folds / used
 
 
-def collect(suite: Path, tables, cache: Path, seconds: float) -> bool:
+def collect(suite: Path, tables, wanted, cache: Path, seconds: float) -> bool:
     """Fill the cache for about `seconds`; returns whether it is complete."""
     warnings.simplefilter("ignore")
     deadline = time.monotonic() + seconds
     for entry in tables:
-        missing = [c for c in candidates() if not result_file(cache, entry["name"], c).exists()]
+        missing = [c for c in wanted if not result_file(cache, entry["name"], c).exists()]
         if not missing:
             continue
         task, to_all_folds = _task(suite, entry)

@@ -19,8 +19,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from automl.data.read import describe_source, read_chunks, read_snapshot, read_table, write_snapshot
-from automl.data.sources import samples
+from automl.data.read import read_chunks, read_table
+from automl.data.snapshot import read_snapshot, write_snapshot
+from automl.data.sources import describe_source, samples
 from automl.errors import AutoMLError, DataError
 from automl.settings.reading import ReadOptions
 

@@ -28,7 +28,7 @@ def finished_trial(task, kind, name, **params):
     space = SPACES[kind].families[name]
     if not all(importlib.util.find_spec(module) for module in space.family.needs[1:]):
         pytest.skip(f"needs the {space.family.needs[0]} extra")
-    params = dict(task.normalise(space.complete(params)))
+    params = dict(task.normalise(space.complete(params) | params))
     outcome = run_trial(task, Trial(1, name, space.family, params, params), threading.Event())
     assert outcome.entry.status == "ok", (outcome.entry.note, params)
     return outcome, read_archive(io.BytesIO(outcome.models), "predictors")["predictors"]

@@ -1,5 +1,7 @@
 """Our own numerics against independent answers."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesClassifier
@@ -68,3 +70,14 @@ def test_the_pair_that_decides_the_target_is_found_first():
     codes = np.random.default_rng(0).integers(0, 6, (3000, 5))
     fold = fold_of(codes, (codes[:, 1] + codes[:, 3]) % 2)
     assert groups.find_groups(fold, np.arange(5))[0] == (1, 3)
+
+
+def test_sparsity_silences_the_inputs_that_do_not_matter():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 30)).astype(np.float32)
+    params = {"width": 32, "depth": 1, "learning_rate": 0.02, "weight_decay": 0.05, "dropout": 0}
+    params |= {"sparsity": 1.0, "input_dropout": 0.05}
+    y = x[:, :1] * x[:, 1:2]
+    stages = network.train_network(x, y, loss="squared", weights=None, params=params, seed=0)
+    lengths = np.linalg.norm(next(islice(stages, 20, None)).layers[0][:-1], axis=1)
+    assert lengths[:2].min() > 10 * lengths[2:].max()

@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
+from sklearn.metrics import log_loss
 
 from automl.leaderboard.ensembles import Ensembler, score_weights
 from automl.leaderboard.entry import Entry
@@ -85,3 +87,17 @@ def test_families_that_the_folds_cannot_tell_from_the_leader_are_marked():
     assert table["tied_with_leader"].tolist() == [True, True, False, False]
     assert pd.isna(table["rank"].iloc[-1])
     assert table["note"].iloc[-1] == "no time"
+
+
+def test_independent_evidence_is_multiplied_as_bayes_would():
+    task = task_of(mixed_table("multiclass", rows=3000))
+    random, truth = np.random.default_rng(0), np.eye(3)[task.truth.values]
+    # With unit noise, the softmax of a signal times its strength is that signal's exact posterior.
+    logits = [
+        strength * (strength * truth + random.normal(size=truth.shape)) for strength in (1, 2)
+    ]
+    predictions = {f"view{n}": softmax(each, axis=1) for n, each in enumerate(logits)}
+    _, selected = ensembler_of(task, predictions | {"flat": 0 * truth + 1 / 3}).all_choices()
+    assert selected.entry.model == "stacked_ensemble"
+    best_possible = log_loss(task.truth.values, softmax(sum(logits), axis=1))
+    assert selected.entry.score == pytest.approx(best_possible, rel=0.03)

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import automl
-from automl.exporting import export
+from automl import export_model
 from automl.parts import FORMAT_VERSION
 from tests.shipping import tables
 
@@ -32,7 +32,7 @@ def write(folder, table, rows, options):
     run = automl.sweep(table, out=folder / "run", max_trials=8, workers=1, quiet=True, **options)
     rows.to_csv(folder / "rows.csv", index=False)
     if "weighted_vote" in set(run.leaderboard["model"]):  # it has a member of every family
-        export(run, folder / "every-family.automl", model="weighted_vote", refit=True)
+        export_model(run, folder / "every-family.automl", model="weighted_vote", refit=True)
     for model in folder.rglob("*.automl"):
         scored = automl.load(model).predict_table(folder / "rows.csv")
         scored.to_csv(folder / f"{model.stem}.csv", index=False)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import automl
-from automl.exporting import export
+from automl import export_model
 from tests.shipping import tables
 
 
@@ -27,9 +27,9 @@ def test_the_winner_is_the_saved_model(runs, command, tmp_path):
 def test_a_row_whose_models_were_deleted_is_fitted_again(runs, tmp_path):
     run = automl.Run(shutil.copytree(runs("regression"), tmp_path / "run"))
     row, rows = trial_of(run, "lightgbm"), tables.customers(20, 1)[0]
-    export(run, tmp_path / "kept", model=row["model"])
+    export_model(run, tmp_path / "kept", model=row["model"])
     run.folder.delete_trial(row["model"])
-    export(run, tmp_path / "again", model=row["model"])
+    export_model(run, tmp_path / "again", model=row["model"])
     kept, again = automl.load(tmp_path / "kept"), automl.load(tmp_path / "again")
     assert again.card.score == pytest.approx(row["score"])
     np.testing.assert_allclose(again.predict(rows), kept.predict(rows))
@@ -63,7 +63,7 @@ def test_refit_gives_one_model_a_member_and_states_its_cost(runs, command, tmp_p
 
 def test_a_forecasting_row_is_fitted_on_the_whole_history(runs, tmp_path):
     run, future = runs("forecasting"), tables.split_sales(tables.sales())[1]
-    export(run, tmp_path / "m", model=trial_of(run, "regression")["model"])
+    export_model(run, tmp_path / "m", model=trial_of(run, "regression")["model"])
     forecast = automl.load(tmp_path / "m").predict(future.drop(columns="sold"))
     np.testing.assert_allclose(forecast["prediction"], future["sold"], atol=6)
 
@@ -98,7 +98,7 @@ def test_mlflow_models_load_in_a_fresh_process(runs, tmp_path):
     future = tables.split_sales(tables.sales())[1].drop(columns="sold")
     cases = {"binary": tables.labelled("binary", 40, 1), "forecasting": future}
     for kind, rows in cases.items():
-        export(runs(kind), tmp_path / kind / "model", format="mlflow")
+        export_model(runs(kind), tmp_path / kind / "model", format="mlflow")
         rows.to_csv(tmp_path / kind / "rows.csv", index=False)
     subprocess.run([sys.executable, "-c", LOAD_IN_MLFLOW, *cases], cwd=tmp_path, check=True)
     for kind, rows in cases.items():

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import automl
+from automl import export_model
 from automl.errors import StorageError
-from automl.exporting import export
 from automl.model.booster_text import read_booster
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -37,7 +37,7 @@ def test_stored_models_and_runs_still_work(folder, tmp_path):
         same_predictions(automl.load(file), folder, file.stem)
     run = automl.Run(shutil.copytree(folder / "run", tmp_path / "run"))
     trial = run.leaderboard.query("family != 'ensemble'")["model"].iloc[0]
-    export(run, tmp_path / "trial.automl", model=trial)
+    export_model(run, tmp_path / "trial.automl", model=trial)
     assert automl.load(tmp_path / "trial.automl").card.name == trial
     resumed = automl.resume(run, max_trials=1, workers=1, quiet=True)
     assert trial in set(resumed.leaderboard["model"])
@@ -46,7 +46,7 @@ def test_stored_models_and_runs_still_work(folder, tmp_path):
 @pytest.fixture(scope="module")
 def entries(runs, tmp_path_factory):
     path = tmp_path_factory.mktemp("format") / "all.automl"
-    export(runs("binary"), path, model="weighted_vote")
+    export_model(runs("binary"), path, model="weighted_vote")
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import automl
+from automl import export_model
 from automl.errors import StorageError
 from automl.export.onnx import members
-from automl.exporting import export
 from automl.families.linear import Linear
 from automl.search.space import built_in_space
 from automl.tasks.classification import Classification
@@ -35,8 +35,8 @@ def run_graph(session, rows):
 
 
 def check(run, tmp_path, rows, name=None):
-    export(run, tmp_path / "m.onnx", model=name)
-    export(run, tmp_path / "m.automl", model=name)
+    export_model(run, tmp_path / "m.onnx", model=name)
+    export_model(run, tmp_path / "m.automl", model=name)
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     agree(session, automl.load(tmp_path / "m.automl"), rows)
@@ -101,6 +101,18 @@ def test_many_categories_a_threshold_and_calibration(tmp_path):
     assert automl.load(tmp_path / "m.automl").power != 1
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == [False, True]
     check(run, tmp_path, rows, "weighted_vote")
+    check(run, tmp_path, rows, "stacked_ensemble")
+
+
+def test_values_that_mean_more_than_their_size(tmp_path):
+    random = np.random.default_rng(0)
+    fees = np.append(random.uniform(-50, 50, 150).round(2), [0.0, np.nan])
+    effects, picks = random.normal(size=len(fees)), random.integers(len(fees), size=3000)
+    table = pd.DataFrame({"fee": fees[picks], "x": random.normal(size=3000), "y": effects[picks]})
+    space = {"lightgbm": {"value_encoding": True, "max_bin": 8, "learning_rate": 0.3}}
+    run = automl.sweep(table, out=tmp_path / "run", space=space, max_trials=1, **QUICK)
+    assert run.model.card.score < 0.5 * effects.std()
+    check(run, tmp_path, pd.DataFrame({"fee": [*fees, -0.0, 1e9], "x": 0.0}))
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +140,7 @@ def test_a_graph_that_differs_is_not_written(runs, tmp_path, monkeypatch):
     right = members._CONVERTERS[Linear]
     monkeypatch.setitem(members._CONVERTERS, Linear, lambda part, x: right(part, x) * 1.01)
     with pytest.raises(StorageError, match="differs from the native model"):
-        export(runs("binary"), tmp_path / "m.onnx", model="weighted_vote")
+        export_model(runs("binary"), tmp_path / "m.onnx", model="weighted_vote")
     assert not list(tmp_path.iterdir())
 
 

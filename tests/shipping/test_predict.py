@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from automl.exporting import export
+from automl import export_model
 from automl.model import scoring
 from tests.shipping import tables
 
@@ -62,7 +62,7 @@ def test_a_forecast_is_not_cut_into_pieces(runs, command, rows, monkeypatch):
 
 
 def test_predicting_imports_no_search_library(runs, rows, tmp_path):
-    export(runs("binary"), tmp_path / "m", model="weighted_vote")
+    export_model(runs("binary"), tmp_path / "m", model="weighted_vote")
     script = (
         "import sys; from automl.cli.main import run; assert run(sys.argv[1:]) == 0;"
         "assert not {'ray', 'optuna', 'sklearn'} & sys.modules.keys()"

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from starlette.testclient import TestClient
 
 import automl
-from automl.exporting import export
+from automl import export_model
 from automl.serve.service import Service
 from tests.shipping import tables
 
@@ -160,7 +160,7 @@ def test_a_real_server_limits_bodies_and_swaps_models(runs, tmp_path):
             path.write_bytes(b"not a model")
             assert wait_for(client, lambda health: health["stale"])["model"] == first["model"]
             assert answer() == old
-            export(runs("binary"), path, model="baseline")
+            export_model(runs("binary"), path, model="baseline")
             assert wait_for(client, lambda health: not health["stale"])["model"] != first["model"]
         finally:
             done = True

@@ -25,6 +25,7 @@ def test_planted_clusters_are_recovered_on_new_rows(tmp_path, clusters):
     run = cluster(planted(clusters)[0], tmp_path)
     rows, labels = planted(clusters, seed=1)
     assert adjusted_rand_score(labels, automl.load(tmp_path).predict(rows)) > 0.98
+    assert "Sum of squares against the number of clusters" in run.report.read_text()
     assert run.leaderboard.query("selected")["stability"].item() > 0.95
 
 

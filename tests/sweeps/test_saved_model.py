@@ -118,3 +118,10 @@ def test_a_monotone_column_never_moves_the_prediction_the_other_way(tmp_path):
     rising = np.diff(run.model.predict(rows.assign(z=np.linspace(0, 100, 50))))
     assert rising.min() >= -1e-12 < rising.max()
     assert "monotone" in run.leaderboard.set_index("model").loc["svm", "note"]
+
+
+def test_a_batch_on_several_threads_equals_its_rows_in_small_pieces(tmp_path):
+    model = quick_sweep(mixed_table("multiclass"), tmp_path, max_trials=6).model
+    rows = mixed_table(rows=1001, seed=1)
+    pieces = [model.predict_proba(rows[start : start + 100]) for start in range(0, 1001, 100)]
+    np.testing.assert_allclose(model.predict_proba(rows), np.vstack(pieces), atol=1e-12)

@@ -17,6 +17,7 @@ from automl.families.naive_bayes import NaiveBayes
 from automl.families.nearest_neighbours import PRIOR_SHARE, TIE_MARGIN, Neighbours
 from automl.families.neural_network import NeuralNetwork
 from automl.families.recipes.groups import GroupMeans
+from automl.families.recipes.means import KEYS_PER_COLUMN, KeyedMeans, ValueMeans
 from automl.families.recipes.recipe import Prepared
 from automl.families.recipes.steps import Crosses, Selection, Step
 from automl.families.svm import SupportVectors
@@ -69,6 +70,27 @@ def _group_means(means: GroupMeans, x: Tensor) -> Tensor:
         values_int64s=np.arange(len(means.keys)),
         default_int64=len(means.keys),
     )
+    return _with_means(means, x, rows)
+
+
+def _value_means(means: ValueMeans, x: Tensor) -> Tensor:
+    owners, bits = np.divmod(means.keys, KEYS_PER_COLUMN)
+    rows = []
+    for index, column in enumerate(means.columns):
+        cells, own = x.take([column]), np.flatnonzero(owners == index)
+        rows.append(
+            cells.replace(cells.missing(), np.float32(np.inf)).then(
+                "LabelEncoder",
+                domain=ML,
+                keys_floats=bits[own].astype(np.uint32).view(np.float32),
+                values_int64s=own,
+                default_int64=len(means.keys),
+            )
+        )
+    return _with_means(means, x, x.graph.join(rows))
+
+
+def _with_means(means: KeyedMeans, x: Tensor, rows: Tensor) -> Tensor:
     return x.graph.join([x, x.graph.node("Gather", means.table, rows).then("Flatten")])
 
 
@@ -160,6 +182,7 @@ _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     Selection: lambda selection, x: x.take(selection.columns),
     Crosses: _crosses,
     GroupMeans: _group_means,
+    ValueMeans: _value_means,
     Constant: lambda constant, x: _zeros(x) + constant.value.astype(float),
     LightGBM: trees.lightgbm,
     Trees: trees.forest,

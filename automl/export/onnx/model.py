@@ -12,14 +12,15 @@ import onnxruntime
 import pandas as pd
 
 from automl.data.cells import spread
-from automl.errors import SettingsError, StorageError, listing
+from automl.errors import SettingsError, StorageError
 from automl.export.onnx import columns, members
 from automl.export.onnx.graph import Graph, Tensor
 from automl.files import atomic_path
 from automl.model.base import Model
 from automl.model.supervised import Classifier, Regressor
 from automl.model.tabular import TabularModel
-from automl.model.vote import SMOOTHING_VOTES, Vote
+from automl.model.vote import LEAST_PROBABILITY, SMOOTHING_VOTES, Vote
+from automl.phrases import listing
 from automl.settings.predicting import PredictOptions
 
 TOLERANCE = 1e-4
@@ -92,9 +93,13 @@ def _vote(vote: Vote, x: Tensor, outputs: int) -> Tensor:
     if vote.rule == "median":
         ordered = x.graph.join(predictions).then("TopK", np.array([count]), results=2)
         return ordered.take([(count - 1) // 2, count // 2]).sum() / 2
+    if vote.rule == "geometric":
+        predictions = [(each + LEAST_PROBABILITY).then("Log") for each in predictions]
     mean = _total([each * m.weight for each, m in zip(predictions, vote.members, strict=True)])
     if vote.rule == "mean":
         return mean
+    if vote.rule == "geometric":
+        return mean.softmax()
     picks = [each.then("ArgMax", axis=1).then("Equal", np.arange(outputs)) for each in predictions]
     votes = _total([mean * SMOOTHING_VOTES, *(pick.cast() for pick in picks)])
     return votes / votes.sum()

@@ -7,7 +7,7 @@ import numpy as np
 from automl.errors import SettingsError
 from automl.export.onnx.graph import ML, Tensor
 from automl.families.lightgbm import LightGBM
-from automl.families.trees import Trees
+from automl.families.trees import Trees, rounded_down
 from automl.model.booster_text import CATEGORICAL, BoosterText, read_booster
 
 _DEFAULT_LEFT, _MISSING_TYPE, _NAN_IS_MISSING = 2, 12, 8  # bits of LightGBM's `decision_type`
@@ -128,17 +128,13 @@ def _booster_splits(booster: BoosterText, leaves: np.ndarray) -> _Splits:
     categorical = kinds & CATEGORICAL > 0
     if not np.isin(kinds & _MISSING_TYPE, [0, _NAN_IS_MISSING]).all():
         raise SettingsError("A booster treats zero as missing, which ONNX cannot express.")
-    # Rounded down, a float32 threshold splits float32 values exactly as the original does.
-    with np.errstate(over="ignore"):
-        thresholds = exact.astype(np.float32)
-        thresholds = np.where(thresholds > exact, np.nextafter(thresholds, -np.inf), thresholds)
     # Where training saw no missing value, LightGBM reads one as zero.
     missing_left = np.where(kinds & _MISSING_TYPE, kinds & _DEFAULT_LEFT > 0, exact >= 0)
     splits = _Splits(
         np.where(leaves > 1, first_node, ~first_leaf),
         tree,
         booster.numbers("split_feature"),
-        thresholds,
+        rounded_down(exact),
         categorical,
         missing_left & ~categorical,
         children,

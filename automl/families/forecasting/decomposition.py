@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from automl.families.forecasting.base import Forecast
 from automl.series.panel import Origins, known_mean
 
 # A season counts if its autocorrelation is significant at 90%, as in the M3 and M4 benchmarks.
@@ -31,14 +32,25 @@ def smoothing_context(seasons: tuple[int, ...], cycles: int) -> int:
     return min(max(cycles * max(seasons[0], 12), 4 * max(seasons)), 3000)
 
 
-def seasonal_history(
-    origins: Origins, cycles: int, season: str, form: str, memory: float
-) -> tuple[np.ndarray, Seasonality]:
-    """Recent history, and its pattern over the main season or over all of them."""
-    seasons = origins.panel.seasons
-    history = origins.history(min(smoothing_context(seasons, cycles), int(origins.lengths.max())))
-    chosen = {"none": (), "main": seasons[:1], "all": seasons}[season]
-    return history, decompose(history, chosen, origins.panel.horizon, form, memory)
+@dataclass(kw_only=True)
+class Deseasonalised(Forecast):
+    """Forecasts recent history without its pattern over the main season, or over all of them."""
+
+    season: str = "all"
+    form: str = "multiplicative"
+    memory: float = 1.0
+    cycles: int = 20
+
+    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
+        raise NotImplementedError
+
+    def forecast(self, origins: Origins) -> np.ndarray:
+        seasons, horizon = origins.panel.seasons, origins.panel.horizon
+        length = min(smoothing_context(seasons, self.cycles), int(origins.lengths.max()))
+        history = origins.history(length)
+        chosen = {"none": (), "main": seasons[:1], "all": seasons}[self.season]
+        seasonality = decompose(history, chosen, horizon, self.form, self.memory)
+        return seasonality.restore(self.extend(seasonality.remove(history), origins))
 
 
 def decompose(

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from automl.families.base import Params
-from automl.families.forecasting.base import Forecast, PanelShape, local_family
-from automl.families.forecasting.decomposition import seasonal_history, smoothing_context
+from automl.families.forecasting.base import PanelShape, local_family
+from automl.families.forecasting.decomposition import Deseasonalised, smoothing_context
 from automl.families.forecasting.theta import slope
 from automl.series.panel import Origins, known_mean
 
@@ -27,18 +27,10 @@ _CACHED_STATES = 30_000
 
 
 @dataclass
-class ETS(Forecast):
+class ETS(Deseasonalised):
     trend: str = "auto"
-    season: str = "all"
-    form: str = "multiplicative"
-    memory: float = 1.0
-    cycles: int = 20
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        history, seasonality = seasonal_history(
-            origins, self.cycles, self.season, self.form, self.memory
-        )
-        adjusted = seasonality.remove(history)
+    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
         centre = known_mean(adjusted)[:, None]
         scale = known_mean(np.abs(adjusted - centre))[:, None] + 1e-9 * np.abs(centre)
         adjusted = (adjusted - centre) / scale
@@ -51,7 +43,7 @@ class ETS(Forecast):
         for rows in np.split(order, range(size, len(order), size)):
             batch = adjusted[rows, -origins.lengths[rows].max() :]
             forecasts[rows] = _averaged(batch, rates, season, origins.panel.horizon)
-        return seasonality.restore(centre + scale * forecasts)
+        return centre + scale * forecasts
 
 
 def smooth(

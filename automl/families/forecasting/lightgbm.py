@@ -13,6 +13,7 @@ from automl.families.lightgbm import Booster, boost
 
 # In mean absolute targets. Huber's loss does as well as the absolute one, in half the time.
 HUBER_BEND = 0.5
+_ROWS_WORTH_THREADS = 256
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Trees(Learner):
     scale: float
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        return self.scale * self.booster.raw(x)
+        return self.scale * self.booster.raw(x, threads=int(len(x) < _ROWS_WORTH_THREADS))
 
 
 def learn(

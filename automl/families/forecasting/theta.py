@@ -5,32 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from automl.families.base import Params
-from automl.families.forecasting.base import Forecast, PanelShape, local_family
-from automl.families.forecasting.decomposition import seasonal_history, smoothing_context
+from automl.families.forecasting.base import PanelShape, local_family
+from automl.families.forecasting.decomposition import Deseasonalised, smoothing_context
 from automl.series.panel import Origins, known_mean
 
 ALPHAS = np.linspace(0.04, 1, 25, dtype=np.float32)[:, None]
 
 
 @dataclass
-class Theta(Forecast):
+class Theta(Deseasonalised):
     theta: float = 2.0  # the slope counts 1 - 1 / theta times
-    season: str = "all"
-    form: str = "multiplicative"
-    memory: float = 1.0
-    cycles: int = 20
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        history, seasonality = seasonal_history(
-            origins, self.cycles, self.season, self.form, self.memory
-        )
-        adjusted = seasonality.remove(history)
+    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
         level, alpha = _smooth(adjusted)
         count = (~np.isnan(adjusted)).sum(axis=1)
         lag = (1 - (1 - alpha) ** count) / alpha
         drift = (1 - 1 / self.theta) * slope(adjusted)
         steps = np.arange(origins.panel.horizon) + lag[:, None]
-        return seasonality.restore(level[:, None] + drift[:, None] * steps)
+        return level[:, None] + drift[:, None] * steps
 
 
 def slope(history: np.ndarray) -> np.ndarray:

@@ -8,10 +8,9 @@ import pandas as pd
 
 from automl.data.features import Features
 from automl.families.fold import Fold
-from automl.families.recipes.steps import Step, encoded_targets, with_columns
+from automl.families.recipes.means import SMOOTHING_ROWS, KeyedMeans, fit_means
+from automl.families.recipes.steps import Step, encoded_targets
 
-INNER_FOLDS = 5
-SMOOTHING_ROWS = 10
 MAX_SPAN = 20_000  # of a whole-number column; the keys of three such columns stay exact in float64
 MAX_COMBINED_COLUMNS = 14
 _SEARCH_ROWS = 60_000
@@ -20,12 +19,11 @@ Group = tuple[int, ...]
 
 
 @dataclass
-class GroupMeans(Step):
-    """Adds, for each group of columns, the smoothed mean targets and log count of the row's key.
+class GroupMeans(KeyedMeans):
+    """A key for each group of columns.
 
     Values of `columns`, less `lows`, are floored and clipped to 0..`spans`; missing is `spans + 1`.
-    `codes @ radices + offsets` gives one key for each group. `table` has a row for each of the
-    sorted `keys`, and a last row for unseen keys.
+    `codes @ radices + offsets` gives one key for each group.
     """
 
     columns: np.ndarray
@@ -33,16 +31,6 @@ class GroupMeans(Step):
     spans: np.ndarray
     radices: np.ndarray
     offsets: np.ndarray
-    keys: np.ndarray
-    table: np.ndarray
-
-    def apply(self, x: Features) -> Features:
-        keys = self.keys_of(x.values)
-        found = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
-        found[self.keys[found] != keys] = -1
-        return with_columns(
-            x, self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
-        )
 
     def keys_of(self, values: np.ndarray) -> np.ndarray:
         codes = np.floor(values[:, self.columns] - self.lows).clip(0, self.spans)
@@ -91,37 +79,8 @@ def find_groups(fold: Fold, columns: np.ndarray) -> list[Group]:
     return sorted(gains, key=gains.__getitem__, reverse=True)
 
 
-def fit_group_means(fold: Fold, groups: list[Group]) -> tuple[GroupMeans, np.ndarray]:
-    """The step, and the training rows' own columns, each from rows outside its inner fold."""
-    step = _key_layout(fold.x, groups)
-    targets = encoded_targets(fold, most=4)
-    targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
-    parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
-    all_keys, tables, own = [], [], []
-    for row_keys in step.keys_of(fold.x.values).T:
-        found, keys = pd.factorize(row_keys, sort=True)
-        cells = found * INNER_FOLDS + parts
-        by_part = np.column_stack(
-            [np.bincount(cells, column, len(keys) * INNER_FOLDS) for column in targets.T]
-        ).reshape(len(keys), INNER_FOLDS, -1)
-        sums = by_part.sum(axis=1)
-        outside = _encode((sums[:, None] - by_part).reshape(len(keys) * INNER_FOLDS, -1))
-        # A key that was seen once tells little, and such keys would fill the model file.
-        repeated = sums[:, -1] > min(1, sums[:, -1].max() - 1)
-        all_keys.append(keys[repeated])
-        tables.append(_encode(sums[repeated] * (1 - 1 / INNER_FOLDS)))
-        own.append(outside[cells])
-    step.keys = np.concatenate(all_keys)
-    step.table = np.concatenate([*tables, _encode(np.zeros((1, targets.shape[1])))])
-    return step, np.concatenate(own, axis=1)
-
-
-def _encode(sums: np.ndarray) -> np.ndarray:
-    counts = sums[:, -1:]
-    means = sums[:, :-1] / (counts + SMOOTHING_ROWS)
-    # Coarse counts: an exact one would tell the learner which inner fold a row is in.
-    sizes = np.round(np.log2(np.maximum(counts, 1)))
-    return np.concatenate([means, sizes], axis=1, dtype=np.float32)
+def fit_group_means(fold: Fold, groups: list[Group]) -> tuple[Step, np.ndarray]:
+    return fit_means(fold, _key_layout(fold.x, groups))
 
 
 def _key_layout(x: Features, groups: list[Group]) -> GroupMeans:
@@ -137,4 +96,4 @@ def _key_layout(x: Features, groups: list[Group]) -> GroupMeans:
             radices[position, index] = sizes[index]
             sizes[index] *= np.ceil(spans[position]) + 2
     offsets = np.cumsum(sizes) - sizes
-    return GroupMeans(columns, lows, np.ceil(spans), radices, offsets, np.empty(0), np.empty(0))
+    return GroupMeans(columns, lows, np.ceil(spans), radices, offsets)

@@ -10,12 +10,13 @@ import numpy as np
 from automl.data.features import Features
 from automl.families.base import Family, Params, Predictor, Stage
 from automl.families.fold import Fold
-from automl.families.recipes import groups, steps
+from automl.families.recipes import groups, means, steps
 from automl.families.recipes.steps import Step
 
 # Categories with more levels than this get target encoding, when a trial asks for it.
 FEW_LEVELS = 4
 MAX_ENCODED_CATEGORIES = 30
+MAX_ENCODED_NUMBERS = 16
 
 Memo = dict[Any, Any]
 
@@ -111,10 +112,14 @@ def _add_features(
         encoded += found[: params["category_pairs"]]
     if encoded:
         add(*groups.fit_group_means(plain, encoded))
+    if params.get("value_encoding") and len(columns := means.repeating_numbers(plain.x)):
+        add(*means.fit_means(plain, means.ValueMeans(best(columns, MAX_ENCODED_NUMBERS))))
     if params.get("crosses"):
         columns = best(crossable_columns(plain.x), steps.MAX_CROSSED_COLUMNS)
         if len(columns) > 1:
-            add(steps.draw_crosses(columns, params["crosses"], fold.seed))
+            crosses = steps.draw_crosses(columns, params["crosses"], fold.seed)
+            add(crosses)
+            fold = replace(fold, crosses=sum(len(left) for left, _ in crosses.pairs))
     if 0 < params.get("top_columns", 0) < width:
         kept = np.sort(best(np.arange(width), params["top_columns"]))
         add(steps.Selection(np.concatenate([kept, np.arange(width, len(fold.x.levels))])))

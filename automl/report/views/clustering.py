@@ -5,18 +5,18 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from automl.leaderboard.entry import Entry
 from automl.metrics import clustering
 from automl.metrics.base import Truth
 from automl.model.clusterer import Clusterer
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Chart, Section, Table
 from automl.report.request import Request
-from automl.report.sample import Sample, Score
+from automl.report.sample import Sample
 from automl.settings.predicting import PredictOptions
 from automl.tasks.clustering import Clustering
 
 BASELINE = ""
-_SILHOUETTE_ROWS = 4000
 _PROJECTED_COLUMNS = 300
 
 
@@ -24,6 +24,7 @@ def sweep_sections(request: Request) -> list[Section]:
     model, points = cast(Clusterer, request.run.model), cast(Clustering, request.job.task).scored
     origin = "of the table, which the clusters describe"
     (section,) = sections(model, Sample(Truth(points), model.vote.predict(points), origin), "")
+    section.blocks += _against_count(request.run.entries, request.job.task.validation)
     for title, table in model.tables().items():
         rows = [
             [
@@ -37,31 +38,30 @@ def sweep_sections(request: Request) -> list[Section]:
 
 
 def measure(model: Clusterer, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:
-    from sklearn.metrics import silhouette_samples
-
-    points = model.design.apply(model.encoder.values(table, options), np.float32)
-    outputs = np.full((len(points), 3), np.nan)
-    outputs[:, 0] = model.vote.predict(points)[:, 0]
-    some = np.random.default_rng(0).permutation(len(points))[:_SILHOUETTE_ROWS]
-    is_defined = 1 < len(np.unique(outputs[some, 0])) < len(some)
-    outputs[some, 1] = silhouette_samples(points[some], outputs[some, 0]) if is_defined else 0
-    if model.target is not None and model.target.name in table.columns:
-        outputs[:, 2] = model.target.encode(table, options)
-    metrics: dict[str, Score] = {
-        "silhouette": lambda _, rows: float(pd.Series(rows[:, 1]).mean()),
-        "sum_of_squares": lambda t, rows: clustering.sum_of_squares(
-            t.values, rows[:, 0].astype(int)
-        ),
-    }
-    if not np.isnan(outputs[:, 2]).all():
-        metrics["adjusted_rand"] = _agreement
+    truth, outputs = model.measured(table, options)
+    metrics = clustering.metrics_for(outputs)
     subject = f"clusters, scored by {', '.join(metrics)},"
-    return Sample(Truth(points), outputs, origin, subject=subject, metrics=metrics)
+    return Sample(truth, outputs, origin, subject=subject, metrics=metrics)
 
 
-def _agreement(truth: Truth, outputs: np.ndarray) -> float:
-    known = outputs[~np.isnan(outputs[:, 2])][:, [2, 0]].astype(int)
-    return clustering.adjusted_rand(*known.T) if len(known) else np.nan
+def _against_count(entries: list[Entry], validation: str) -> list[Chart]:
+    """The best of each score among the trials that found a number of clusters."""
+    trials = pd.DataFrame(entry.metrics for entry in entries if entry.status == "ok")
+    by_count = trials.groupby(trials["clusters"].round())
+    shown = {
+        "Sum of squares": (by_count["sum_of_squares"].min(), "Look for a bend: more add little."),
+        "Silhouette": (by_count["silhouette"].max(), "The highest is saved."),
+    }
+    return [
+        Chart(
+            f"{title} against the number of clusters",
+            f"The best trial with each number. {meaning} From {validation}.",
+            [charts.line(scores.index, scores, mode="lines+markers")],
+            charts.axes("clusters", title.lower(), {"tickformat": "d", "dtick": 1}),
+        )
+        for title, (scores, meaning) in shown.items()
+        if len(scores) > 1
+    ]
 
 
 def sections(model: Clusterer, sample: Sample, location: str) -> list[Section]:

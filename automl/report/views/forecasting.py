@@ -8,12 +8,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from automl.errors import DataError, SettingsError, did_you_mean
+from automl.errors import DataError, SettingsError
 from automl.metrics.forecasting import (
     WITH_INTERVALS,
     ForecastTruth,
 )
 from automl.model.forecaster import Forecaster
+from automl.phrases import did_you_mean
 from automl.report import charts
 from automl.report.blocks import Block, Chart, Section, Table, Widget
 from automl.report.request import Request

@@ -8,7 +8,7 @@ import pandas as pd
 
 from automl.data.cells import spread
 from automl.leaderboard import entry
-from automl.metrics.regression import METRICS, coverage
+from automl.metrics.regression import WITH_INTERVALS
 from automl.model.supervised import Regressor
 from automl.report import charts
 from automl.report.blocks import Chart, Section
@@ -49,11 +49,10 @@ def measure(model: Regressor, table: pd.DataFrame, options: PredictOptions, orig
     rows = np.flatnonzero(known)[some]
     return RegressionSample(
         truth,
-        np.column_stack(list(model.columns(outputs, options).values())),
+        outputs,
         origin,
         subject=repr(model.target.name),
-        metrics={name: metric.function for name, metric in METRICS.items()}
-        | {"coverage": coverage},
+        metrics=WITH_INTERVALS,
         units=group_codes(model, table, known),
         linear=(model.encoder.values(table, options, rows), truth.values[some], rows, origin),
     )
