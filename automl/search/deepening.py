@@ -11,7 +11,8 @@ from automl.tasks.base import FINER_FOLDS, FINER_FOLDS_COST
 # It begins at this share of the budget or this many trials, when the members change little.
 FROM_SHARE, FROM_TRIALS = 0.5, 100
 # Time is plentiful if the family has had this many trials, and the fit takes this share at most.
-FAMILY_TRIALS, TRIAL_SHARE = 5, 0.15
+FAMILY_TRIALS, TRIAL_SHARE = 8, 0.12
+MOST_MEMBERS = 5
 _SAFETY = 1.25
 
 
@@ -23,7 +24,8 @@ def is_due(clock: Clock, trials: int) -> bool:
 
 def deepened(member: Entry, line: Line, clock: Clock) -> dict[str, Any] | None:
     """The most thorough version of a member that there is time for, unless one has been tried."""
-    if line.space.given or line.space.always or len(line.entries) < FAMILY_TRIALS:
+    # Only boosters and networks gain by it; the rest would just predict more slowly.
+    if line.space.given or not line.space.family.stoppable or len(line.entries) < FAMILY_TRIALS:
         return None
     if member.cut_short or member.params.get(FINER_FOLDS):
         return None

@@ -123,7 +123,7 @@ class Planner:
             if chosen[0].is_new(chosen[1]):
                 yield chosen
         if deepening.is_due(self.clock, self.count):
-            for member in self.members:
+            for member in self.members[: deepening.MOST_MEMBERS]:
                 own = self.lines.get(member.family)
                 if own and usable(own) and (params := deepening.deepened(member, own, self.clock)):
                     yield own, params

@@ -45,7 +45,7 @@ def deepened(rows, fit_seconds, budget):
     task = task_of(mixed_table(rows=rows))
     line = Line(built_in_space(type(task)).families["lightgbm"], task, 0, timed=True)
     params = line.normalised(line.space.complete({}))
-    line.entries = [Entry("lightgbm_1", "lightgbm", params=params, fit_seconds=fit_seconds)] * 5
+    line.entries = [Entry("lightgbm_1", "lightgbm", params=params, fit_seconds=fit_seconds)] * 8
     return deepening.deepened(line.entries[0], line, Clock(time.monotonic(), budget))
 
 
@@ -61,10 +61,11 @@ def test_a_model_with_both_kinds_of_member_is_explained_exported_and_retrained(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(deepening, "FROM_TRIALS", 0)
+    monkeypatch.setattr(deepening, "FAMILY_TRIALS", 1)
     table = mixed_table("regression", rows=600)
-    options = {"families": "nearest_neighbours,decision_tree", "workers": 1, "quiet": True}
-    run = automl.sweep(table, "y", out=tmp_path / "run", time_budget="1h", max_trials=24, **options)
-    assert 16 in [len(member.predictors) for member in run.model.vote.members]
+    options = {"families": "lightgbm,nearest_neighbours", "workers": 1, "quiet": True}
+    run = automl.sweep(table, "y", out=tmp_path / "run", time_budget="1h", max_trials=8, **options)
+    assert {len(member.predictors) for member in run.model.vote.members} == {8, 16}
     assert "Permutation importance" in automl.write_report(run).read_text()
     automl.export_model(run, tmp_path / "m.onnx")
     retrained = automl.retrain(run, mixed_table("regression", rows=600, seed=1)).model
