@@ -20,7 +20,7 @@ from benchmarks.serving import AUTOML, first_rows, server
 STEPS = 200
 # A count of trials, since a budget would set the time by itself.
 SEARCH = {"max_trials": 3, "workers": 1, "quiet": True}
-CHURN = {"target": "left", **SEARCH}
+CHURN = {"target": "left", "families": "lightgbm,neural_network,nearest_neighbours", **SEARCH}
 SALES = {"target": "units", "horizon": 14, "id_columns": "shop", **SEARCH}
 GROUPS = {"task": "clustering", **SEARCH}
 

@@ -71,9 +71,12 @@ def mase(case: Case, forecast: pd.DataFrame) -> float:
     return float((error / scale[scale > 0]).mean())
 
 
-def coverage(case: Case, forecast: pd.DataFrame) -> float:
+def coverage(case: Case, predictions: pd.DataFrame) -> float:
     """The share of test values inside their interval, bounds included."""
-    rows = beside_actuals(case, forecast)
+    if case.data.is_forecast:
+        rows = beside_actuals(case, predictions)
+    else:
+        rows = predictions.assign(**{case.data.target: case.tables[1][case.data.target].to_numpy()})
     return float(rows[case.data.target].between(rows["lower"], rows["upper"]).mean())
 
 

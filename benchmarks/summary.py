@@ -1,6 +1,7 @@
 """From cached runs to figures: per run, per data set, and one system against another."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def measure(run: Run) -> dict[str, Any]:
     }
     if (score := figures.pop("reported_score", None)) is not None:
         figures["reported_loss"] = 1 - score if data.kind == "binary" else score
-    if data.is_forecast and "lower" in predictions:
+    if data.kind in ("forecast", "regression") and "lower" in predictions:
         figures["coverage"] = losses.coverage(run.case, predictions)
     return figures
 
@@ -55,13 +56,15 @@ def geometric_mean(values: pd.Series) -> float:
 
 
 def loss_ratios(results: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
-    """Our loss over each peer's, and over the best peer's, on the sets that both finished."""
+    """Our loss over each peer's, the best peer's and our own with less time, on shared sets."""
     loss = by_set(results, "loss").clip(lower=SMALLEST_LOSS)
     ours = results.loc[results["ours"], "system"].unique()
     peers = loss.drop(columns=ours)
     if peers.shape[1] > 1:
         peers[BEST_PEER] = peers.min(axis="columns")
     ratios = {(us, peer): (loss[us] / peers[peer]).dropna() for us in ours for peer in peers}
+    budgets = results[results["ours"]].groupby("system")["budget"].mean().sort_values().index
+    ratios |= {(us, less): (loss[us] / loss[less]).dropna() for less, us in pairwise(budgets)}
     return {pair: ratio for pair, ratio in ratios.items() if len(ratio)}
 
 
@@ -72,6 +75,7 @@ def standings(results: pd.DataFrame) -> pd.DataFrame:
             "against": peer,
             "sets": len(ratio),
             "loss ratio": geometric_mean(ratio),
+            "median": ratio.median(),
             "wins": (ratio < 1).sum(),
             "losses": (ratio > 1).sum(),
             "worst ratio": ratio.max(),

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from automl.cli.imports import import_lightgbm_alone
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import print_json, print_table, warn
 from automl.phrases import printable
@@ -34,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
     flat = args.format == "json" and not (args.intervals or args.against)
     if flat and not args.out:
         options["resamples"] = 0
+    import_lightgbm_alone(args.trust)
     result = evaluate(args.model, args.data, args.against, trust=args.trust, **options)
     for message in result.warnings:
         warn(f"Warning: {message}")

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from automl.cli.imports import import_lightgbm_alone
 from automl.cli.options import add_options, given
 from automl.errors import SettingsError
 from automl.settings.forecasting import HistoryOptions
@@ -19,6 +20,7 @@ def run(args: argparse.Namespace) -> None:
     from automl.model.file import load_model
     from automl.model.forecaster import Forecaster
 
+    import_lightgbm_alone()
     model = load_model(args.model)
     if not isinstance(model, Forecaster):
         raise SettingsError(

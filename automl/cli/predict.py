@@ -1,7 +1,6 @@
 """automl predict"""
 
 import argparse
-import importlib
 import signal
 import sys
 import threading
@@ -11,6 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from automl.cli.imports import import_lightgbm_alone
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import warn
 from automl.settings.predicting import PredictOptions
@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> None:
     from automl.model.file import load_model
     from automl.model.scoring import Scorer
 
-    model = load_model(args.model, args.trust, prepare=None if args.trust else _import_lightly)
+    import_lightgbm_alone(args.trust)
+    model = load_model(args.model, args.trust)
     scorer = Scorer(model, given(args, PredictOptions), args.explain)
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
@@ -51,20 +52,6 @@ def run(args: argparse.Namespace) -> None:
 
             scored = stack.enter_context(closing(map_on_ray(scorer, pieces, args.address)))  # type: ignore[type-var]
         write_table(scored if args.quiet else _with_progress(scored), args.out)
-
-
-def _import_lightly(model: Any) -> None:
-    """LightGBM imports scikit-learn if it can, which takes longer than all the rest."""
-    from automl.families.lightgbm import Booster
-    from automl.parts import parts_in
-
-    if "sklearn" in sys.modules or not any(isinstance(p, Booster) for p in parts_in(model.vote)):
-        return
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-    try:
-        importlib.import_module("lightgbm")
-    finally:
-        del sys.modules["sklearn"]
 
 
 def _with_progress(frames: Iterable[Any]) -> Iterator[Any]:

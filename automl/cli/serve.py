@@ -2,6 +2,7 @@
 
 import argparse
 
+from automl.cli.imports import import_lightgbm_alone
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import warn
 from automl.errors import require_extra
@@ -21,4 +22,5 @@ def run(args: argparse.Namespace) -> None:
 
     from automl.serve.server import serve
 
+    import_lightgbm_alone(args.trust)
     serve(args.model, options, args.trust, warn)

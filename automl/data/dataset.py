@@ -20,7 +20,7 @@ from automl.data.schema import Schema
 from automl.data.style import hints
 from automl.data.target import Target
 from automl.errors import DataError
-from automl.phrases import listing
+from automl.phrases import count, listing
 from automl.settings.columns import ColumnOptions
 
 LEAST_ROWS = 4
@@ -45,7 +45,7 @@ class Dataset:
     held_out: pd.DataFrame | None
 
     def describe(self) -> list[str]:
-        lines = [f"{len(self.y):,} rows, {len(self.encoder.codings):,} columns used"]
+        lines = [f"{len(self.y):,} rows, {count(len(self.encoder.codings), 'column')} used"]
         if self.held_out is not None:
             lines[0] += f"; {len(self.held_out):,} more rows held out for one final test"
         if self.target is not None:
@@ -157,9 +157,9 @@ def describe_target(target: Target, y: np.ndarray) -> str:
     return line
 
 
-def _require_rows(count: int) -> None:
-    if count < LEAST_ROWS:
-        raise DataError(f"Too few rows to learn from: {count}. At least {LEAST_ROWS} are needed.")
+def _require_rows(rows: int) -> None:
+    if rows < LEAST_ROWS:
+        raise DataError(f"Too few rows to learn from: {rows}. At least {LEAST_ROWS} are needed.")
 
 
 def _groups(

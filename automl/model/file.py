@@ -1,7 +1,6 @@
 """The model file: one zip of JSON and plain arrays."""
 
 import functools
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -46,13 +45,10 @@ def save_model(model: Model, path: Path) -> None:
         write_archive(partial, manifest)
 
 
-def load_model(
-    path: Path | str, trust: bool = False, *, prepare: Callable[[Model], None] | None = None
-) -> Model:
+def load_model(path: Path | str, trust: bool = False) -> Model:
     """Open a model file, or the model of a run folder.
 
     `trust` allows custom estimators, whose loading can run code that the file chooses.
-    `prepare` sees the model before its first prediction.
     """
     path = model_file(path)
     content = read_archive(path, "model", "libraries", "probe", trust=trust)
@@ -63,8 +59,6 @@ def load_model(
         check_parts(model)
     except Exception as error:
         raise damaged(path, error) from error
-    if prepare:
-        prepare(model)
     fault = _probe_fault(model, expected)
     if fault and saved_with == _library_versions():
         raise damaged(path, fault)

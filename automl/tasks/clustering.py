@@ -23,6 +23,8 @@ from automl.tasks.base import Task
 RESAMPLES, RESAMPLE_SHARE = 4, 0.8
 # Silhouettes cost the square of the rows, and no family gains from more than the second figure.
 MAX_SCORED_ROWS, MAX_FITTED_ROWS = 2000, 50_000
+# Below this agreement between resamples, a trial keeps only that share of its silhouette.
+STABLE_FROM = 0.8
 _NOT_FOR_CLUSTERS = ("threshold", "monotone", "weight_column", "fold_column", "group_column")
 
 
@@ -31,7 +33,7 @@ class _SilhouetteLoss(SurrogateLoss):
     task: "Clustering"
 
     def total(self, predictions: np.ndarray, points: slice = slice(None)) -> float:
-        return sum(1 - self.task.silhouette(labels) for labels in self.task.labellings(predictions))
+        return sum(1 - score for score in self.task.silhouettes(self.task.labellings(predictions)))
 
 
 class Clustering(Task):
@@ -94,7 +96,13 @@ class Clustering(Task):
     def labellings(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.astype(int).reshape(-1, len(self.scored))
 
-    def silhouette(self, labels: np.ndarray) -> float:
+    def silhouettes(self, fits: np.ndarray) -> list[float]:
+        """Groups that come and go with the sample may be absent from the saved model."""
+        agreement = np.mean(_agreements(fits) or 1)
+        share = float(np.clip(agreement / STABLE_FROM, 0, 1))
+        return [min(score, share * score) for score in map(self._silhouette, fits)]
+
+    def _silhouette(self, labels: np.ndarray) -> float:
         # A fit that spent some of the wanted clusters on outliers has not found them.
         if self.fixed_count and labels.max() + 1 < self.fixed_count:
             return 0.0
@@ -106,9 +114,9 @@ class Clustering(Task):
     def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
         fits = self.labellings(predictions)
         scores = {
-            "silhouette": [self.silhouette(labels) for labels in fits],
+            "silhouette": self.silhouettes(fits),
             "clusters": [labels.max() + 1.0 for labels in fits],
-            "stability": [clustering.adjusted_rand(*pair) for pair in combinations(fits, 2)],
+            "stability": _agreements(fits),
             "sum_of_squares": [clustering.sum_of_squares(self.scored, labels) for labels in fits],
         }
         if (classes := self.known_classes) is not None:
@@ -147,3 +155,7 @@ class Clustering(Task):
             "prediction": fits.ravel(),
         }
         return pd.DataFrame(table).sort_values(["fold", "row"], ignore_index=True)
+
+
+def _agreements(fits: np.ndarray) -> list[float]:
+    return [clustering.adjusted_rand(*pair) for pair in combinations(fits, 2)]

@@ -51,6 +51,12 @@ def load(job: Job) -> Callable[[Any], Any]:
     )
 
 
+def intervals(job: Job, rows: Any) -> Any:
+    import automl
+
+    return automl.load(job.model).predict_table(rows)[["lower", "upper"]]
+
+
 def describe(job: Job) -> dict[str, object]:
     import automl
 

@@ -6,6 +6,8 @@ An adapter is a module of this package with three functions:
     load(job)       returns a function from rows to predictions: a column per class, or
                     `prediction`, or `id, time, prediction, lower, upper` for a forecast
     describe(job)   returns `version`, `model_bytes` and, if it has one, `reported_score`
+
+It may add `intervals(job, rows)`: `lower` and `upper` for a regression, which are not timed.
 """
 
 import importlib
@@ -39,7 +41,10 @@ def predict(adapter: ModuleType, job: Job) -> None:
     start = time.perf_counter()
     predictions = model(rows)
     figures["predict_seconds"] = time.perf_counter() - start
-    pd.DataFrame(predictions).rename(columns=str).to_parquet(job.predictions, index=False)
+    predictions = pd.DataFrame(predictions)
+    if job.kind == "regression" and hasattr(adapter, "intervals"):
+        predictions = predictions.join(adapter.intervals(job, rows))
+    predictions.rename(columns=str).to_parquet(job.predictions, index=False)
     job.figures.write_text(json.dumps(figures | adapter.describe(job)))
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import automl
-from tests.tables import quick_sweep
+from tests.tables import quick_sweep, task_of
 
 
 def planted(clusters, rows=400, seed=0):
@@ -27,6 +27,20 @@ def test_planted_clusters_are_recovered_on_new_rows(tmp_path, clusters):
     assert adjusted_rand_score(labels, automl.load(tmp_path).predict(rows)) > 0.98
     assert "Sum of squares against the number of clusters" in run.report.read_text()
     assert run.leaderboard.query("selected")["stability"].item() > 0.95
+
+
+def test_a_split_that_comes_and_goes_ranks_below_a_weaker_steady_one():
+    table, labels = planted(4)
+    task = task_of(table, task="clustering", target=None)
+    true = labels[task.sampled]
+
+    def score(fits):
+        return np.mean(task.scores(np.concatenate(fits)[:, None])["silhouette"])
+
+    steady = silhouette_score(task.scored, true // 2)
+    assert score([true // 2] * 4) == pytest.approx(steady, abs=1e-5)
+    assert 0.75 * silhouette_score(task.scored, true) > steady
+    assert score([true, true, true, 0 * true]) < steady
 
 
 def test_a_handful_of_outliers_is_not_a_cluster(tmp_path):

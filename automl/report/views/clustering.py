@@ -50,7 +50,7 @@ def _against_count(entries: list[Entry], validation: str) -> list[Chart]:
     by_count = trials.groupby(trials["clusters"].round())
     shown = {
         "Sum of squares": (by_count["sum_of_squares"].min(), "Look for a bend: more add little."),
-        "Silhouette": (by_count["silhouette"].max(), "The highest is saved."),
+        "Silhouette": (by_count["silhouette"].max(), "Higher means better separated."),
     }
     return [
         Chart(
