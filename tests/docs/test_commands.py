@@ -1,8 +1,14 @@
 """Runs the commands that the docs show, on made-up files and with two trials a sweep."""
 
+import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +38,19 @@ def quick(arguments):
     if arguments[0] in ("sweep", "resume"):
         arguments += ["--max-trials", "2", "--workers", "1"]
     return [argument.replace("/data/", "") for argument in arguments]
+
+
+def health_of(arguments):
+    command = [sys.executable, "-m", "automl", *arguments, "--port", "0"]
+    environment = os.environ | {"AUTOML_API_KEY": "key"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stderr.readline().rpartition(":")[2])
+            with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+                connection.request("GET", "/health")
+                return json.load(connection.getresponse())["status"]
+        finally:
+            server.terminate()
 
 
 def sales(days):
@@ -82,8 +101,8 @@ def test_commands_run(page, files, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     for arguments in commands_in(page):
         parsed = parse(arguments)
-        # Serving never ends; it has tests of its own.
         if arguments[0] == "serve":
+            assert health_of(arguments) == "ok"
             continue
         if arguments[0] == "sweep":
             shutil.rmtree(quick([str(getattr(parsed, "out", "new"))])[0], ignore_errors=True)

@@ -1,11 +1,10 @@
 """Writes a small run of each task in today's format: python -m tests.shipping.make_fixtures
 
-Every later release has to open these and predict the same. So once a format has been released,
-never write its folder again: raise the format's version, and this writes a new folder.
+Every later release has to open these and predict the same. So this writes only the folders
+that are absent: those of a new format version, or of a new job.
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import automl
@@ -26,12 +25,18 @@ def jobs():
     yield "forecasting", history, future.drop(columns="sold"), tables.FORECAST | {"folds": 2}
     table = tables.customers(130)[0]
     yield "clustering", table[:120], table[120:], {"task": "clustering"}
+    table = tables.labelled("multiclass", 1010).round({"debt": 0})
+    booster = {"learning_rate": 1.0, "num_leaves": 2, "value_encoding": True}
+    space = {"lightgbm": booster, "naive_bayes": {"smoothing": 0.1}, "linear": {"squash": True}}
+    yield "stacking", table[:1000], table[1000:], {"target": "y", "space": space, "folds": 2}
 
 
 def write(folder, table, rows, options):
     run = automl.sweep(table, out=folder / "run", max_trials=8, workers=1, quiet=True, **options)
     rows.to_csv(folder / "rows.csv", index=False)
-    if "weighted_vote" in set(run.leaderboard["model"]):  # it has a member of every family
+    if "stacked_ensemble" in set(run.leaderboard["model"]):
+        export_model(run, folder / "stacked.automl", model="stacked_ensemble", refit=True)
+    elif "weighted_vote" in set(run.leaderboard["model"]):  # it has a member of every family
         export_model(run, folder / "every-family.automl", model="weighted_vote", refit=True)
     for model in folder.rglob("*.automl"):
         scored = automl.load(model).predict_table(folder / "rows.csv")
@@ -49,6 +54,6 @@ def write(folder, table, rows, options):
 
 if __name__ == "__main__":
     parent = FIXTURES / f"format-{FORMAT_VERSION}"
-    shutil.rmtree(parent, ignore_errors=True)
     for name, *job in jobs():
-        write(parent / name, *job)
+        if not (parent / name).exists():
+            write(parent / name, *job)
