@@ -26,8 +26,8 @@ def jobs():
     table = tables.customers(130)[0]
     yield "clustering", table[:120], table[120:], {"task": "clustering"}
     table = tables.labelled("multiclass", 1010).round({"debt": 0})
-    booster = {"learning_rate": 1.0, "num_leaves": 2, "value_encoding": True}
-    space = {"lightgbm": booster, "naive_bayes": {"smoothing": 0.1}, "linear": {"squash": True}}
+    booster = {"learning_rate": 0.6, "num_leaves": 3, "value_encoding": True}
+    space = {"lightgbm": booster, "naive_bayes": {"smoothing": 0.1}}
     yield "stacking", table[:1000], table[1000:], {"target": "y", "space": space, "folds": 2}
 
 
