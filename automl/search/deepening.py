@@ -41,7 +41,7 @@ def _versions(params: dict[str, Any], line: Line) -> Iterator[tuple[dict[str, An
     family, shape = line.space.family, line.task.shape
     slower = dict(family.slower(shape, params))
     slowness = family.seconds(shape, slower) / family.seconds(shape, params)
-    if line.normalised(params | {FINER_FOLDS: True}).get(FINER_FOLDS):
+    if line.task.validated_as({FINER_FOLDS: True})[0] is not line.task:
         if slower != params:
             yield slower | {FINER_FOLDS: True}, slowness * FINER_FOLDS_COST
         yield params | {FINER_FOLDS: True}, FINER_FOLDS_COST

@@ -12,6 +12,7 @@ from automl.search.clock import Clock
 from automl.search.line import Line
 from automl.search.space import built_in_space
 from tests.families.test_contract import finished_trial
+from tests.shipping import tables
 from tests.tables import mixed_table, task_of
 
 FINER = {"finer_folds": True}
@@ -41,8 +42,7 @@ def test_folds_that_the_user_set_stay_as_they_are(options):
     assert task_of(mixed_table(), **options).normalise(FINER) == {}
 
 
-def deepened(rows, fit_seconds, budget):
-    task = task_of(mixed_table(rows=rows))
+def deepened(task, fit_seconds, budget):
     line = Line(built_in_space(type(task)).families["lightgbm"], task, 0, timed=True)
     params = line.normalised(line.space.complete({}))
     line.entries = [Entry("lightgbm_1", "lightgbm", params=params, fit_seconds=fit_seconds)] * 8
@@ -50,11 +50,17 @@ def deepened(rows, fit_seconds, budget):
 
 
 def test_more_time_buys_finer_folds_and_then_a_slower_rate():
-    assert deepened(12_000, 3, budget=30) is None
-    finer, slower = deepened(12_000, 3, budget=60), deepened(12_000, 3, budget=300)
+    big = task_of(mixed_table(rows=12_000))
+    assert deepened(big, 3, budget=30) is None
+    finer, slower = deepened(big, 3, budget=60), deepened(big, 3, budget=300)
     assert finer["finer_folds"] and slower["finer_folds"]
     assert slower["learning_rate"] == finer["learning_rate"] / 2
-    assert deepened(300, 3, budget=300)["learning_rate"] == finer["learning_rate"]
+    small = deepened(task_of(mixed_table()), 3, budget=300)
+    assert small["learning_rate"] == finer["learning_rate"]
+
+
+def test_backtests_have_no_finer_form():
+    assert deepened(task_of(tables.sales(), **tables.FORECAST), 1, budget=300) is None
 
 
 def test_a_model_with_both_kinds_of_member_is_explained_exported_and_retrained(
