@@ -1,5 +1,6 @@
 """AutoGluon-Tabular with one of its presets."""
 
+import os
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +12,8 @@ from .job import Job, size_on_disk
 
 
 def fit(job: Job) -> None:
+    # Its Ray would otherwise join the machine's last cluster, and wait for one that has ended.
+    os.environ["RAY_ADDRESS"] = "local"
     TabularPredictor(
         label=job.target, problem_type=job.kind, eval_metric=job.metric, path=str(job.model)
     ).fit(pd.read_parquet(job.train), presets=job.preset, time_limit=job.budget)
