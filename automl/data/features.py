@@ -29,3 +29,12 @@ class Features:
     def take(self, rows: np.ndarray | slice) -> Self:
         text = None if self.text is None else self.text[rows]
         return replace(self, values=self.values[rows], text=text)
+
+    def sample(self, most: int) -> np.ndarray:
+        """The values of up to `most` evenly spaced rows."""
+        return self.values[:: len(self) // most + 1]
+
+
+def distinct_counts(values: np.ndarray) -> np.ndarray:
+    """How many different values each column has, missing ones aside; at least 1."""
+    return (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) + 1

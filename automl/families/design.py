@@ -41,7 +41,7 @@ class Design(Part):
 
     @classmethod
     def fit(cls, x: Features, squash: bool = True, ramps: int = 0) -> Self:
-        sample = x.values[:: len(x) // _SAMPLE_ROWS + 1]
+        sample = x.sample(_SAMPLE_ROWS)
         missing = np.isnan(sample)
         numbers = np.flatnonzero((x.levels == 0) & ~missing.all(axis=0))
         centre, spread = _centre_and_spread(sample[:, numbers], squash)

@@ -16,13 +16,14 @@ Trait = tuple[float, str]
 def describe_traits(encoder: Encoder, features: Features, labels: np.ndarray) -> list[str]:
     """One phrase for each label that occurs, in order."""
     sample = slice(None, None, len(labels) // _SAMPLE_ROWS + 1)
+    columns = list(zip(encoder.schema.names, encoder.codings, encoder.first_outputs, strict=True))
     phrases = []
     for label in np.unique(labels):
         inside, traits = labels[sample] == label, []
-        for name, coding in zip(encoder.schema.names, encoder.codings, strict=True):
+        for name, coding, output in columns:
             if not isinstance(coding, CategoryCoding | NumberCoding):
                 continue
-            values = features.values[sample, encoder.sources.index(name)].astype(float)
+            values = features.values[sample, output].astype(float)
             known = ~np.isnan(values)
             if not (known & inside).any():
                 continue

@@ -70,13 +70,18 @@ def learn_order(tables: list[Table], length: int) -> list[int]:
     return order
 
 
-def loss_within(table: Table, order, seconds: float) -> float:
-    """The log of the ensemble's loss over default LightGBM's, after following `order` so long."""
+def blend_within(table: Table, order, seconds: float = np.inf):
+    """The ensemble after following `order` so long."""
     blend = table.reduced[order[0]]
     for index, spent in zip(order[1:], np.cumsum(table.seconds[order])[1:], strict=True):
         if spent <= seconds:
             blend = table.with_each(blend, [index])[0]
-    return table.log_loss(blend) - table.log_loss(table.reduced[0])
+    return blend
+
+
+def loss_within(table: Table, order, seconds: float) -> float:
+    """The log of that ensemble's loss over default LightGBM's."""
+    return table.log_loss(blend_within(table, order, seconds)) - table.log_loss(table.reduced[0])
 
 
 def check(tables: list[Table], length: int, budgets=(10, 20, 40)) -> None:
@@ -99,9 +104,7 @@ def extra_gains(tables: list[Table], order: list[int], names: list[str]) -> None
     """What each of the last candidates adds to the ensemble of `order`, with its time free."""
     ratios = []
     for table in tables:
-        blend = table.reduced[order[0]]
-        for index in order[1:]:
-            blend = table.with_each(blend, [index])[0]
+        blend = blend_within(table, order)
         mixed = table.with_each(blend, slice(-len(names), None))
         ratios.append(table.log_loss(mixed) - table.log_loss(blend))
     for name, column in zip(names, np.transpose(ratios), strict=True):

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from automl.data.features import Features
+from automl.data.features import Features, distinct_counts
 from automl.families.fold import Fold
 from automl.families.recipes.means import SMOOTHING_ROWS, KeyedMeans, fit_means
 from automl.families.recipes.steps import Step, encoded_targets
@@ -39,11 +39,10 @@ class GroupMeans(KeyedMeans):
 
 def discrete_columns(x: Features) -> np.ndarray:
     """Categories, and whole numbers that repeat."""
-    sample = x.values[:: len(x) // 5000 + 1]
-    ordered = np.sort(sample, axis=0)
-    distinct = (np.diff(ordered, axis=0) > 0).sum(axis=0) + 1
+    sample = x.sample(5000)
+    distinct = distinct_counts(sample)
     whole = ~(np.abs(sample - np.round(sample)) > 0).any(axis=0)
-    span = np.fmax.reduce(sample, axis=0) - ordered[0]
+    span = np.fmax.reduce(sample, axis=0) - np.fmin.reduce(sample, axis=0)
     repeats = whole & (distinct > 1) & (distinct <= len(sample) / 3) & (span < MAX_SPAN)
     return np.flatnonzero((x.levels > 0) | repeats)
 

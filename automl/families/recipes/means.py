@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from automl.data.features import Features
+from automl.data.features import Features, distinct_counts
 from automl.families.fold import Fold
 from automl.families.recipes.steps import Step, encoded_targets, with_columns
 
@@ -55,11 +55,9 @@ class ValueMeans(KeyedMeans):
 
 def repeating_numbers(x: Features) -> np.ndarray:
     """Numbers whose values recur, and are too many for a tree to take one by one."""
-    ordered = np.sort(x.values[:: len(x) // 20_000 + 1], axis=0)
-    distinct = (np.diff(ordered, axis=0) > 0).sum(axis=0) + 1
-    return np.flatnonzero(
-        (x.levels == 0) & (distinct > _FEW_VALUES) & (distinct < len(ordered) / 2)
-    )
+    sample = x.sample(20_000)
+    distinct = distinct_counts(sample)
+    return np.flatnonzero((x.levels == 0) & (distinct > _FEW_VALUES) & (distinct < len(sample) / 2))
 
 
 def fit_means(fold: Fold, step: KeyedMeans) -> tuple[Step, np.ndarray]:

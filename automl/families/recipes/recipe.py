@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from automl.data.features import Features
+from automl.data.features import Features, distinct_counts
 from automl.families.base import Family, Params, Predictor, Stage
 from automl.families.fold import Fold
 from automl.families.recipes import groups, means, steps
@@ -53,8 +53,7 @@ def encodable_categories(x: Features) -> np.ndarray:
 
 def crossable_columns(x: Features) -> np.ndarray:
     """Numbers that take more than two values."""
-    ordered = np.sort(x.values[:: len(x) // 2000 + 1], axis=0)
-    return np.flatnonzero((x.levels == 0) & ((np.diff(ordered, axis=0) > 0).sum(axis=0) > 1))
+    return np.flatnonzero((x.levels == 0) & (distinct_counts(x.sample(2000)) > 2))
 
 
 def fit_with_recipe(family: Family, fold: Fold, params: Params, memo: Memo) -> Iterator[Stage]:
