@@ -88,6 +88,8 @@ class Family:
     monotone: bool = False
     # Whether it takes n-grams as they are; other families get a score for the text instead.
     reads_text: bool = False
+    # Whether it looks at the columns at all; if not, a big table's rows are not copied for it.
+    reads_columns: bool = True
     # Whether it runs a user's code, which may hang or crash and so belongs in a worker.
     foreign: bool = False
 

@@ -22,4 +22,4 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     yield fold.stage(Constant(fold.mean_target()))
 
 
-FAMILY = Family(fit, lambda shape, params: shape.rows * 1e-7, monotone=True, reads_text=True)
+FAMILY = Family(fit, lambda shape, params: shape.rows * 1e-7, monotone=True, reads_columns=False)

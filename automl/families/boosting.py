@@ -12,8 +12,10 @@ from automl.families.fold import Fold
 MAX_TRAVEL = 160
 MAX_STAGE_CELLS = 4e8
 MAX_LEARNING_RATE = 0.25
-MIN_SAMPLE_ROWS = 20_000
-# On fewer rows, or below this rate, a slower rate measures no better.
+MIN_SAMPLE_ROWS, AMPLE_ROWS, HUGE_ROWS = 20_000, 200_000, 1_000_000
+# No higher rate shortens this, and no deadline can stop it.
+BINNING_SECONDS_PER_CELL = 8e-8
+# On small tables a slower rate measures no better. The least rate only bounds the cost.
 SLOWER_FROM_ROWS, SLOWER_FROM_RATE = 8000, 0.04
 
 
@@ -76,11 +78,12 @@ def slower(shape: Shape, params: Params) -> Params:
 
 
 def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
-    """Learn at a higher rate and, if that is not enough, from a sample."""
+    """Learn at a higher rate and, if that is not enough or the table is huge, from a sample."""
     rate = max(params["learning_rate"], min(params["learning_rate"] * speed_up, MAX_LEARNING_RATE))
     hurried = {**params, "learning_rate": float(f"{rate:.2g}")}
-    # Stopping a few times too early costs less than losing as large a share of the rows.
-    rows = int(shape.rows * 2 * rate / params["learning_rate"] / speed_up)
-    if max(rows, MIN_SAMPLE_ROWS) < shape.rows:
-        hurried["max_rows"] = max(rows, MIN_SAMPLE_ROWS)
-    return hurried
+    needed = seconds(shape, hurried) + shape.rows * shape.columns * BINNING_SECONDS_PER_CELL
+    rows = int(shape.rows * seconds(shape, params) / speed_up / needed)
+    # Until rows are ample, stopping halfway costs less than losing half of them.
+    rows = max(rows, min(2 * rows, AMPLE_ROWS))
+    rows = max(rows, HUGE_ROWS if rate < MAX_LEARNING_RATE else MIN_SAMPLE_ROWS)
+    return hurried | {"max_rows": rows} if rows < shape.rows else hurried

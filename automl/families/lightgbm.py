@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 QUIET_AND_REPEATABLE: dict[str, Any] = {"verbose": -1, "metric": "None", "deterministic": True}
 _OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
 _ROWS_OF_THE_STARTS = 20_000
+_USUAL_LEAVES = 31
+_MANY_LEVELS = 64
 _BINS_OF_CROSSES = 47  # they are many, and time goes with the number of bins
 
 
@@ -95,6 +97,13 @@ def task_params(fold: Fold, objective: str = "squared") -> dict[str, Any]:
     return common | {"objective": "binary" if fold.classes else _OBJECTIVES[objective]}
 
 
+def _split_as_categories(levels: np.ndarray, params: Params) -> list[int]:
+    """Sets of many levels fit noise easily, so a trial that has their mean targets does without."""
+    most = _MANY_LEVELS if params.get("target_encoding") else np.inf
+    columns = np.flatnonzero((levels > 2) & (levels <= most))
+    return columns.tolist() if params["category_splits"] else []
+
+
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     import lightgbm
 
@@ -123,7 +132,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     if fold.monotone is not None:
         native["monotone_constraints"] = np.pad(fold.monotone, (0, columns))[:columns].tolist()
     y, offset, scale = boosting.standard_target(fold, objective)
-    categories = np.flatnonzero(fold.x.levels > 2).tolist() if params["category_splits"] else []
+    categories = _split_as_categories(fold.x.levels, params)
     dataset = lightgbm.Dataset(
         fold.x.values, y, weight=fold.weights, categorical_feature=categories
     )
@@ -140,10 +149,18 @@ def sized(shape: Shape, params: Params) -> Params:
     return {**params, "num_leaves": min(round(params["num_leaves"] * growth), 255)}
 
 
+def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+    """A sample gets the smaller trees that suit it."""
+    hurried = boosting.hurry(shape, params, speed_up)
+    leaves = params["num_leaves"]
+    suited = round(leaves * (hurried.get("max_rows", shape.rows) / shape.rows) ** 0.5)
+    return {**hurried, "num_leaves": max(suited, min(leaves, _USUAL_LEAVES))}
+
+
 FAMILY = Family(
     fit,
     boosting.seconds,
-    hurry=boosting.hurry,
+    hurry=hurry,
     slower=boosting.slower,
     sized=sized,
     stoppable=True,

@@ -141,6 +141,8 @@ class Tabular(Task):
         self, family: Family, params: Params, fit: int | None, threads: int
     ) -> Iterator[Stage]:
         features, weights = self.dataset.features, self.dataset.weights
+        if not family.reads_columns:
+            features = Features(features.values[:, :0], features.levels[:0])
         if fit is None:
             rows, valid = np.arange(len(features)), np.empty(0, int)
         else:

@@ -9,9 +9,12 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 from automl.data.features import Features
-from automl.families import kernel_ridge, network, trees
+from automl.families import kernel_ridge, lightgbm, network, trees
+from automl.families.base import Shape
 from automl.families.fold import Fold
 from automl.families.recipes import groups
+from automl.search.space import built_in_space
+from automl.tasks.classification import Classification
 
 
 def test_flat_trees_equal_scikit_learns_on_missing_values():
@@ -81,3 +84,27 @@ def test_sparsity_silences_the_inputs_that_do_not_matter():
     stages = network.train_network(x, y, loss="squared", weights=None, params=params, seed=0)
     lengths = np.linalg.norm(next(islice(stages, 20, None)).layers[0][:-1], axis=1)
     assert lengths[:2].min() > 10 * lengths[2:].max()
+
+
+def lightgbm_params(**given):
+    return built_in_space(Classification).families["lightgbm"].complete(given)
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_lightgbm_splits_on_sets_of_many_levels_only_without_their_mean_targets(encoded):
+    codes = np.random.default_rng(0).integers(0, [10, 100], (5000, 2))
+    fold = fold_of(codes, (codes % 2).max(axis=1))
+    stage = next(lightgbm.fit(fold, lightgbm_params(target_encoding=encoded)))
+    nodes = stage.freeze().booster.native.trees_to_dataframe()
+    by_sets = set(nodes.loc[nodes["decision_type"] == "==", "split_feature"])
+    assert by_sets == ({"Column_0"} if encoded else {"Column_0", "Column_1"})
+
+
+def test_a_hurried_booster_gives_up_its_rate_then_rows_and_leaves():
+    shape, params = Shape(5_000_000, 30), lightgbm_params(num_leaves=255)
+    assert lightgbm.hurry(Shape(500_000, 30), params, 2) == params | {"learning_rate": 0.16}
+    rest = [lightgbm.hurry(shape, params, speed_up) for speed_up in (10, 100, 1e5)]
+    assert {each["learning_rate"] for each in rest} == {0.25}
+    rows, leaves = ([each[name] for each in rest] for name in ("max_rows", "num_leaves"))
+    assert shape.rows / 3 > rows[0] > rows[1] > rows[2] == 20_000
+    assert 255 > leaves[0] > leaves[1] > leaves[2] == 31
