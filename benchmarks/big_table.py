@@ -30,7 +30,7 @@ def write_table(path: Path, rows: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000)
-    parser.add_argument("--budgets", default="10,300", help="seconds, separated by commas")
+    parser.add_argument("--budgets", default="10,30,300", help="seconds, separated by commas")
     args = parser.parse_args()
     automl = [sys.executable, "-m", "automl"]
     with tempfile.TemporaryDirectory() as folder:
