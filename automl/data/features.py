@@ -32,7 +32,12 @@ class Features:
 
     def sample(self, most: int) -> np.ndarray:
         """The values of up to `most` evenly spaced rows."""
-        return self.values[:: len(self) // most + 1]
+        return self.values[evenly_spaced(len(self), most)]
+
+
+def evenly_spaced(rows: int, most: int) -> slice:
+    """At most `most` of the rows, as a slice, so that taking them copies nothing."""
+    return slice(None, None, rows // most + 1)
 
 
 def distinct_counts(values: np.ndarray) -> np.ndarray:

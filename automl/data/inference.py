@@ -21,6 +21,7 @@ from automl.data.cells import (
     take,
 )
 from automl.data.dates import AS_GIVEN, DATE_SHAPE, zone_name
+from automl.data.features import distinct_counts
 from automl.data.numbers import read_numbers, shared_unit, without_unit
 from automl.data.style import Style
 from automl.errors import DataError
@@ -161,7 +162,7 @@ def _refine(name: str, kind: ColumnType, reading: Reading, keep: bool) -> Column
     values = values[~np.isnan(values)]
     if not np.isfinite(values).all() or (values != np.round(values)).any():
         return kind
-    count = 1 + np.count_nonzero(np.diff(np.sort(values)))
+    count = int(distinct_counts(values))
     if is_key and count > 2:
         return "identifier" if count >= _UNIQUE * len(values) else "category"
     # A weaker name ("row", "paid") needs more: every value once, and nearly no gaps.

@@ -4,7 +4,7 @@ import numpy as np
 
 from automl.data.codings import CategoryCoding, NumberCoding
 from automl.data.encoder import Encoder
-from automl.data.features import Features
+from automl.data.features import Features, evenly_spaced
 
 MOST_TRAITS = 3
 LEAST_GAP = 0.25  # in standard deviations
@@ -15,7 +15,7 @@ Trait = tuple[float, str]
 
 def describe_traits(encoder: Encoder, features: Features, labels: np.ndarray) -> list[str]:
     """One phrase for each label that occurs, in order."""
-    sample = slice(None, None, len(labels) // _SAMPLE_ROWS + 1)
+    sample = evenly_spaced(len(labels), _SAMPLE_ROWS)
     columns = list(zip(encoder.schema.names, encoder.codings, encoder.first_outputs, strict=True))
     phrases = []
     for label in np.unique(labels):

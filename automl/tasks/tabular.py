@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.dataset import Dataset
-from automl.data.features import Features
+from automl.data.features import Features, evenly_spaced
 from automl.errors import SettingsError
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.fold import Fold
@@ -111,7 +111,7 @@ class Tabular(Task):
     @cached_property
     def idle_params(self) -> set[str]:
         """Recipe parameters that can change nothing on this table."""
-        sample = self.dataset.features.take(slice(None, None, self.shape.rows // 5000 + 1))
+        sample = self.dataset.features.take(evenly_spaced(self.shape.rows, 5000))
         free = self.monotone is None
         works = {
             "crosses": free and len(recipe.crossable_columns(sample)) > 1,

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from automl.data.features import evenly_spaced
 from automl.errors import DataError
 from automl.families.base import Family, Params, Stage
 from automl.families.forecasting.base import Forecast, PanelShape, Training, settle
@@ -50,7 +51,7 @@ class Standardiser(Part):
 
     @classmethod
     def fit(cls, x: np.ndarray) -> Self:
-        sample = x[:: len(x) // 20_000 + 1].astype(np.float64)
+        sample = x[evenly_spaced(len(x), 20_000)].astype(np.float64)
         centre = np.nan_to_num(known_mean(sample, 0))
         spread = np.sqrt(known_mean((sample - centre) ** 2, 0))
         scale = np.where(spread > 1e-6 * (np.abs(centre) + 1e-6), spread, np.inf)

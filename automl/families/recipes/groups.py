@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from automl.data.features import Features, distinct_counts
+from automl.data.features import Features, distinct_counts, evenly_spaced
 from automl.families.fold import Fold
 from automl.families.recipes.means import SMOOTHING_ROWS, KeyedMeans, fit_means
 from automl.families.recipes.steps import Step, encoded_targets
@@ -49,7 +49,7 @@ def discrete_columns(x: Features) -> np.ndarray:
 
 def find_groups(fold: Fold, columns: np.ndarray) -> list[Group]:
     """Pairs and triples of columns, by how much they explain beyond their single effects."""
-    rows = slice(None, None, len(fold.x) // _SEARCH_ROWS + 1)
+    rows = evenly_spaced(len(fold.x), _SEARCH_ROWS)
     residual = encoded_targets(fold, most=1)[rows, 0]
     residual = residual - residual.mean()
     codes = {

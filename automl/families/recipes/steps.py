@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from automl.data.features import Features
+from automl.data.features import Features, evenly_spaced
 from automl.families.fold import Fold
 from automl.parts import Part
 
@@ -65,7 +65,7 @@ def rank_columns(fold: Fold) -> np.ndarray:
 
     from automl.families.lightgbm import QUIET_AND_REPEATABLE
 
-    rows = slice(None, None, len(fold.x) // _RANKING_ROWS + 1)
+    rows = evenly_spaced(len(fold.x), _RANKING_ROWS)
     y = fold.y[rows].astype(float)
     if fold.classes > 2:
         # One tree a round, on a random number for each class, instead of a tree for each class.
