@@ -1,13 +1,15 @@
 """Takes a raw table to encoded rows: types, target, held-out rows and guardrails."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from automl.data import quality
 from automl.data.codings import CODINGS
-from automl.data.copies import find_copies, join_groups
+from automl.data.copies import find_copies, find_overlap, join_groups
 from automl.data.encoder import Encoder
 from automl.data.features import Features
 from automl.data.findings import Finding
@@ -15,11 +17,13 @@ from automl.data.leakage import Evidence, find_leaks, find_order
 from automl.data.limits import check_memory
 from automl.data.partition import hold_out, periods, strata_of
 from automl.data.read import read_table
-from automl.data.roles import Roles, feature_names
+from automl.data.roles import Roles, feature_names, read_weights
 from automl.data.schema import Schema
+from automl.data.split_check import SplitCheck
 from automl.data.style import hints
 from automl.data.target import Target
 from automl.errors import DataError
+from automl.parts import Part
 from automl.phrases import count, listing
 from automl.settings.columns import ColumnOptions
 
@@ -27,30 +31,14 @@ LEAST_ROWS = 4
 
 
 @dataclass(frozen=True)
-class Dataset:
-    """The rows to learn from. Every array has one entry for each of them."""
+class Preparation(Part):
+    """What was decided about a table: how it is encoded, and which rows are used for what."""
 
     schema: Schema  # every candidate column, also those that the encoder leaves out
     encoder: Encoder
     target: Target | None
-    features: Features
-    y: np.ndarray  # int32 class indices or float64 amounts; zeros without a target
-    weights: np.ndarray | None
-    rows: np.ndarray  # positions in the table
-    groups: np.ndarray | None  # codes from 0: rows that must share a fold
-    grouped_by: str | None  # the group column, or None if only copied rows are grouped
-    given_folds: np.ndarray | None
-    times: np.ndarray | None
-    findings: list[Finding]
-    held_out: pd.DataFrame | None
-
-    def describe(self) -> list[str]:
-        lines = [f"{len(self.y):,} rows, {count(len(self.encoder.codings), 'column')} used"]
-        if self.held_out is not None:
-            lines[0] += f"; {len(self.held_out):,} more rows held out for one final test"
-        if self.target is not None:
-            lines.append(describe_target(self.target, self.y))
-        return lines + self.schema.describe()
+    trained: np.ndarray  # a mask over the table's rows
+    held: np.ndarray  # the same for those of --test-fraction
 
 
 @dataclass(frozen=True)
@@ -63,84 +51,136 @@ class Inspection:
     rows: np.ndarray
     held_rows: np.ndarray
     y: np.ndarray
-    roles: Roles
-    groups: np.ndarray | None
+    roles: Roles  # with an entry for each of `rows`
     relevance: dict[str, float]
     findings: list[Finding]
+    test: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The rows to learn from. Every array has one entry for each of them."""
+
+    preparation: Preparation
+    features: Features
+    y: np.ndarray  # int32 class indices or float64 amounts; zeros without a target
+    rows: np.ndarray  # positions in the table
+    roles: Roles
+    held_out: pd.DataFrame | None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.preparation.encoder
+
+    @property
+    def target(self) -> Target | None:
+        return self.preparation.target
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.roles.weights
+
+    def describe(self) -> list[str]:
+        lines = [f"{len(self.y):,} rows, {count(len(self.encoder.codings), 'column')} used"]
+        if self.held_out is not None:
+            lines[0] += f"; {len(self.held_out):,} more rows held out for one final test"
+        if self.target is not None:
+            lines.append(describe_target(self.target, self.y))
+        return lines + self.preparation.schema.describe()
 
 
 def prepare(table: pd.DataFrame, options: ColumnOptions) -> Dataset:
+    """Inspect the table and encode its training rows."""
     table = read_table(table)
-    seen = inspect(table, options)
+    return encode(table, options, inspect(table, options))
+
+
+def encode(table: pd.DataFrame, options: ColumnOptions, seen: Inspection) -> Dataset:
     encoder, rows = seen.encoder, seen.rows
     if not encoder.codings:
         raise DataError(_nothing_to_learn_from(seen))
     check_memory(4 * len(rows) * len(encoder.names), "Encoding the table")
-    held_out = table.iloc[seen.held_rows] if len(seen.held_rows) else None
-    if options.test is not None:
-        held_out = _read_test(encoder, seen.target, options)
-    weights, folds, times = (
-        None if role is None else role[rows]
-        for role in (seen.roles.weights, seen.roles.folds, seen.roles.times)
-    )
+    trained, held = np.zeros((2, len(table)), bool)
+    trained[rows] = held[seen.held_rows] = True
     return Dataset(
-        schema=seen.schema,
-        encoder=encoder,
-        target=seen.target,
-        features=encoder.encode(table, options, rows),
-        y=seen.y,
-        weights=weights,
-        rows=rows,
-        groups=seen.groups,
-        grouped_by=options.group_column,
-        given_folds=folds,
-        times=times,
-        findings=seen.findings,
-        held_out=held_out,
+        Preparation(seen.schema, encoder, seen.target, trained, held),
+        encoder.encode(table, options, rows),
+        seen.y,
+        rows,
+        seen.roles,
+        table.iloc[seen.held_rows] if len(seen.held_rows) else seen.test,
+        seen.findings,
+    )
+
+
+def prepare_again(table: pd.DataFrame, options: ColumnOptions, stored: Preparation) -> Dataset:
+    """The dataset of a stored run. Nothing is inferred, so no later rule can change it."""
+    rows, held_rows = np.flatnonzero(stored.trained), np.flatnonzero(stored.held)
+    y = _labels(_target_values(table, stored.target, options)[rows], stored.target)
+    name = options.weight_column
+    roles = Roles(weights=read_weights(table, name, options)[rows] if name else None)
+    about = stored.schema, stored.encoder, stored.target
+    return encode(
+        table, options, Inspection(*about, rows, held_rows, y, roles, {}, [], options.test)
     )
 
 
 def inspect(table: pd.DataFrame, options: ColumnOptions, with_text: bool = True) -> Inspection:
+    """Type the columns, choose the rows to learn from, and run the guardrails."""
     if not len(table):
         raise DataError(f"There are no rows in {hints(table).get('source', 'the table')}.")
-    supervised = options.target is not None and options.task != "clustering"
     target = Target.infer(table, options) if options.target is not None else None
+    supervised = target is not None and options.task != "clustering"
     names = feature_names(table, options)
     schema = Schema.infer(table, options, options.types, names, options.keep)
     roles = Roles.read(table, options)
     usable, findings = roles.usable(len(table), options)
     findings += quality.check_reading(table, schema, options)
 
-    y = np.zeros(len(table)) if target is None else target.encode(table, options)
-    if target is not None and (unlabelled := np.isnan(y)).any():
+    values = _target_values(table, target, options)
+    if target is not None and (unlabelled := np.isnan(values)).any():
         usable &= ~unlabelled
         findings.append(quality.left_out("missing_target", target.name, unlabelled.sum(), "target"))
-    rows = np.flatnonzero(usable)
-    y = y[rows] if target and target.classes is None else y[rows].astype(np.int32)
-    _require_rows(len(rows))
-
+    rows = _enough(np.flatnonzero(usable))
     used = Schema([column for column in schema.columns if column.type in CODINGS])
-    groups = _groups(table, used, rows, roles, findings)
-    held = _held(y, groups, None if roles.times is None else roles.times[rows], options)
-    held_rows = rows[held]
-    if len(held_rows):
-        rows, y = rows[~held], y[~held]
-        groups = None if groups is None else pd.factorize(groups[~held])[0]
-        _require_rows(len(rows))
-
     fitted = Schema([column for column in used.columns if with_text or column.type != "text"])
-    encoder = Encoder.fit(table, fitted, options, rows)
-    evidence = Evidence.gather(table, encoder, rows, y, options)
-    if supervised and target is not None:
-        leaks, dropped = find_leaks(evidence, options.keep)
-        encoder = encoder.without(dropped)
-        findings = leaks + find_order(table, schema, evidence, options) + findings
-    findings += quality.check_markers(evidence.markers) + quality.check_rows(
-        y, target if supervised else None
-    )
-    findings += quality.check_spellings(encoder, target)
-    scores = evidence.scores if supervised else {}
-    return Inspection(schema, encoder, target, rows, held_rows, y, roles, groups, scores, findings)
+    test = None if options.test is None else read_table(options.test, options)
+    if test is not None and supervised:
+        rows = _without_test_rows(table, rows, test, schema, target, values, options, findings)
+    y = _labels(values[rows], target)
+    copies = find_copies(table, used, rows) if used.columns else None
+
+    def learn(roles: Roles) -> tuple[Inspection, Evidence]:
+        roles = _grouping_copies(roles.take(rows), copies)
+        held = _held(y, roles.groups, roles.times, options)
+        trained = _enough(rows[~held])
+        encoder = Encoder.fit(table, fitted, options, trained)
+        evidence = Evidence.gather(table, encoder, trained, y[~held], options)
+        leaks, dropped = find_leaks(evidence, options.keep) if supervised else ([], [])
+        about = schema, encoder.without(dropped), target, trained, rows[held], y[~held]
+        scores = evidence.scores if supervised else {}
+        return Inspection(*about, roles.take(~held), scores, leaks, test), evidence
+
+    seen, evidence = learn(roles)
+    if supervised and options.split == "auto" and not roles.set_folds:
+        originals = slice(None) if copies is None else np.unique(copies, return_index=True)[1]
+        check = SplitCheck(table, options, seen.encoder, evidence, rows[originals], y[originals])
+        if split := check.stricter_split():
+            findings.insert(0, split.finding())
+            roles = replace(roles, groups=split.groups, times=split.times, column=split.column)
+            seen, evidence = learn(roles)
+    if test is not None:
+        with _naming_the_test_table():
+            seen.encoder.values(test, options)
+    if supervised:
+        findings[:0] = find_order(table, schema, evidence, planned=roles.set_folds)
+    if copies is not None:
+        findings.append(_copies_finding(copies, roles))
+    findings += quality.check_markers(evidence.markers)
+    findings += quality.check_rows(seen.y, target if supervised else None)
+    findings += quality.check_spellings(seen.encoder, target)
+    return replace(seen, findings=seen.findings + findings)
 
 
 def describe_target(target: Target, y: np.ndarray) -> str:
@@ -157,30 +197,74 @@ def describe_target(target: Target, y: np.ndarray) -> str:
     return line
 
 
-def _require_rows(rows: int) -> None:
-    if rows < LEAST_ROWS:
-        raise DataError(f"Too few rows to learn from: {rows}. At least {LEAST_ROWS} are needed.")
+def _target_values(
+    table: pd.DataFrame, target: Target | None, options: ColumnOptions
+) -> np.ndarray:
+    return np.zeros(len(table)) if target is None else target.encode(table, options)
 
 
-def _groups(
-    table: pd.DataFrame, used: Schema, rows: np.ndarray, roles: Roles, findings: list[Finding]
-) -> np.ndarray | None:
-    """The user's groups, and copied rows unless time or given folds already place each row."""
-    groups = None if roles.groups is None else pd.factorize(roles.groups[rows])[0]
-    copies = find_copies(table, used, rows) if used.columns else None
-    if copies is None:
-        return groups
-    placed = roles.times is not None or roles.folds is not None
+def _labels(values: np.ndarray, target: Target | None) -> np.ndarray:
+    return values if target and target.classes is None else values.astype(np.int32)
+
+
+def _enough(rows: np.ndarray) -> np.ndarray:
+    if len(rows) < LEAST_ROWS:
+        raise DataError(
+            f"Too few rows to learn from: {len(rows)}. At least {LEAST_ROWS} are needed."
+        )
+    return rows
+
+
+@contextmanager
+def _naming_the_test_table() -> Iterator[None]:
+    """The test table is checked now, so that a mistake in it does not cost a whole search."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"--test: {error}") from None
+
+
+def _without_test_rows(
+    table: pd.DataFrame,
+    rows: np.ndarray,
+    test: pd.DataFrame,
+    schema: Schema,
+    target: Target | None,
+    values: np.ndarray,
+    options: ColumnOptions,
+    findings: list[Finding],
+) -> np.ndarray:
+    with _naming_the_test_table():
+        if np.isnan(answers := _target_values(test, target, options)).all():
+            raise DataError("It has no rows with a target.")
+        overlap = find_overlap(table, rows, test, schema, (values[rows], answers), options)
+        if (~overlap).sum() < LEAST_ROWS:
+            raise DataError("It holds the training rows themselves. Test on other rows.")
+    if overlap.any():
+        message = (
+            f"{overlap.sum():,} of the training rows are also in --test. They are left out of "
+            f"training, which leaves {count(int((~overlap).sum()), 'row')}."
+        )
+        findings.append(Finding("test_overlap", [], message))
+    return rows[~overlap]
+
+
+def _grouping_copies(roles: Roles, copies: np.ndarray | None) -> Roles:
+    """Copied rows share a group, unless time or given folds already place each row."""
+    if copies is None or roles.times is not None or roles.folds is not None:
+        return roles
+    groups = copies if roles.groups is None else join_groups(roles.groups, copies)
+    return replace(roles, groups=groups)
+
+
+def _copies_finding(copies: np.ndarray, roles: Roles) -> Finding:
     remedy = (
-        "Copies in different folds flatter the score; remove them if they are accidental."
-        if placed
-        else "Copies share a fold, so they do not flatter the score; remove any accidental ones."
+        "Copies share a fold, so they do not flatter the score; remove any accidental ones."
+        if roles.times is None and roles.folds is None
+        else "Copies in different folds flatter the score; remove them if they are accidental."
     )
-    message = f"{len(rows) - copies.max() - 1:,} rows repeat another row's features. {remedy}"
-    findings.append(Finding("duplicates", [], message))
-    if placed:
-        return groups
-    return copies if groups is None else join_groups(groups, copies)
+    repeats = len(copies) - copies.max() - 1
+    return Finding("duplicates", [], f"{repeats:,} rows repeat another row's features. {remedy}")
 
 
 def _held(
@@ -201,18 +285,6 @@ def _held(
             "separate groups or times."
         )
     return held
-
-
-def _read_test(encoder: Encoder, target: Target | None, options: ColumnOptions) -> pd.DataFrame:
-    """The test table, checked now so that a mistake in it does not cost a whole search."""
-    table = read_table(options.test, options)
-    try:
-        encoder.values(table, options)
-        if not len(table) or (target and np.isnan(target.encode(table, options)).all()):
-            raise DataError("It has no rows with a target.")
-    except DataError as error:
-        raise DataError(f"--test: {error}") from None
-    return table
 
 
 def _nothing_to_learn_from(seen: Inspection) -> str:

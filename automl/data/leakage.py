@@ -96,7 +96,7 @@ def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list
 
 
 def find_order(
-    table: pd.DataFrame, schema: Schema, evidence: Evidence, options: ColumnOptions
+    table: pd.DataFrame, schema: Schema, evidence: Evidence, planned: bool
 ) -> list[Finding]:
     """Whether an identifier, or a row's place in the file, predicts the target."""
     findings = []
@@ -112,7 +112,6 @@ def find_order(
                     "periods or batches, pass --time-column or --group-column."
                 )
                 findings.append(Finding("identifier", [column.name], message))
-    planned = options.time_column or options.group_column or options.fold_column
     score = explained(bins_of(evidence.rows.astype(float), False), evidence.y)
     if score >= _ORDER_MATTERS and not planned:
         message = (

@@ -23,22 +23,37 @@ _MOST_FOLDS = 100
 
 @dataclass(frozen=True)
 class Roles:
-    """One entry for each row of the table, or None where the option is not given."""
+    """Each row's group, given fold, time and weight; None where there is no such column."""
 
-    groups: np.ndarray | None
-    folds: np.ndarray | None
-    times: np.ndarray | None
-    weights: np.ndarray | None
+    groups: np.ndarray | None = None
+    folds: np.ndarray | None = None
+    times: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    column: str | None = None  # that of the groups, or else of the times
 
     @classmethod
     def read(cls, table: pd.DataFrame, options: ColumnOptions) -> Self:
         group, fold, time, weight = (getattr(options, role) for role in STEERING)
         return cls(
-            _groups(table[group]) if group else None,
+            read_groups(table[group]) if group else None,
             _folds(table[fold]) if fold else None,
-            _times(table, time, options) if time else None,
+            read_times(table, time, options) if time else None,
             read_weights(table, weight, options) if weight else None,
+            group or time,
         )
+
+    @property
+    def set_folds(self) -> bool:
+        return any(role is not None for role in (self.groups, self.folds, self.times))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The entries of some rows, with their groups numbered from 0 again."""
+        groups, folds, times, weights = (
+            None if role is None else role[rows]
+            for role in (self.groups, self.folds, self.times, self.weights)
+        )
+        groups = None if groups is None else pd.factorize(groups)[0]
+        return type(self)(groups, folds, times, weights, self.column)
 
     def usable(self, rows: int, options: ColumnOptions) -> tuple[np.ndarray, list[Finding]]:
         """A mask of the rows that have a time and a weight above zero, where these are asked."""
@@ -86,7 +101,7 @@ def read_weights(table: pd.DataFrame, name: str, options: ReadOptions) -> np.nda
     return reading.values
 
 
-def _groups(cells: pd.Series) -> np.ndarray:
+def read_groups(cells: pd.Series) -> np.ndarray:
     """A row without a group is a group of its own."""
     codes, labels = factorize(cells)
     return np.where(codes < 0, len(labels) + np.cumsum(codes < 0) - 1, codes)
@@ -107,7 +122,7 @@ def _folds(cells: pd.Series) -> np.ndarray:
     return np.argsort(order)[codes]
 
 
-def _times(table: pd.DataFrame, name: str, options: ColumnOptions) -> np.ndarray:
+def read_times(table: pd.DataFrame, name: str, options: ColumnOptions) -> np.ndarray:
     """Times as numbers that sort, with NaN for missing."""
     cells = table[name]
     kind = options.types.get(name) or written_type(cells)

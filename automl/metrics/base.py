@@ -39,6 +39,7 @@ class Metric:
     greater_is_better: bool
     surrogate: Surrogate
     uses_threshold: bool = False
+    is_custom: bool = False  # a user's function
 
     def loss(self, score: float) -> float:
         """The score turned so that lower is better and an undefined one is worst."""

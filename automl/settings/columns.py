@@ -20,7 +20,7 @@ class ColumnOptions(ReadOptions):
         None, description="the kind of problem (default: inferred)"
     )
     positive_class: str | bool | None = Field(
-        None, description="the positive label (default: true, 1, or the later in sort order)"
+        None, description="the positive label (default: true, 1, yes, or else the rarer)"
     )
     types: Annotated[dict[str, ColumnType], FROM_PAIRS] = Field(
         {}, description="column types to force, such as zip=category,notes=text"
@@ -30,6 +30,10 @@ class ColumnOptions(ReadOptions):
     keep: Names = Field([], description="columns to use although a guardrail would drop them")
     folds: int | None = Field(
         None, ge=2, le=100, description="validation folds or backtests (default: by table size)"
+    )
+    split: Literal["auto", "random"] = Field(
+        "auto",
+        description="auto validates by group or time where shuffled folds flatter; random never",
     )
     group_column: str | None = Field(None, description="rows that share its value share a fold")
     fold_column: str | None = Field(None, description="gives each row's fold")

@@ -1,27 +1,40 @@
 """What the search, the leaderboard and the run folder need from any task."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from automl.data.features import evenly_spaced
 from automl.data.findings import Finding
 from automl.families.base import Family, Params, Shape, Stage
 from automl.metrics.base import Metric, Truth
 from automl.metrics.surrogate import SurrogateLoss
+from automl.parts import Part
 
 # A trial with this parameter is validated on each fold's two halves, so its models see more rows.
 FINER_FOLDS, FINER_FOLDS_COST = "finer_folds", 2.2
+
+
+@dataclass(frozen=True)
+class Plan(Part):
+    """What a run stores to build its task again: the encoding, the folds, and a hash of both."""
+
+    encoding: Part
+    folds: list[Part]
+    digest: str
 
 
 class Task(ABC):
     """An encoded table with its validation plan. One copy goes to each node.
 
     All validation points stand in one sequence, fold after fold: `truth` describes them, and a
-    trial's predictions are an array with one row for each. A task is a pure function of its table
-    and settings, so a stored run can build it again.
+    trial's predictions are an array with one row for each. A stored run builds its task again from
+    its table, its settings and its `Plan`.
     """
 
     name: ClassVar[str]  # also names its file in search_spaces/
@@ -54,6 +67,10 @@ class Task(ABC):
     @abstractmethod
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
         """Predictions for the validation points, beside what identifies each and its truth."""
+
+    @abstractmethod
+    def to_plan(self) -> Plan:
+        """What was decided about the table, as a run stores it."""
 
     def fits(self, family: Family) -> list[slice]:
         """The points that each of a trial's fits predicts: one or more whole folds, in order."""
@@ -91,3 +108,13 @@ class Task(ABC):
     def adjust(self, predictions: np.ndarray) -> np.ndarray:
         """An ensemble's predictions after any calibration, cross-fitted over the folds."""
         return predictions
+
+
+def digest(*arrays: np.ndarray) -> str:
+    """A hash of the arrays' shapes, and of up to a million numbers spread over each."""
+    hasher = hashlib.sha256(repr([array.shape for array in arrays]).encode())
+    for array in arrays:
+        rows = evenly_spaced(len(array), max(10**6 // max(array[:1].size, 1), 1))
+        # As float32, since another processor may round the last digits differently.
+        hasher.update(np.nan_to_num(array[rows].astype("<f4"), nan=-0.125).tobytes())
+    return hasher.hexdigest()

@@ -1,6 +1,6 @@
 """Predicting one of two or more classes."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -40,9 +40,9 @@ class Classification(Tabular):
     fixed_threshold: float | None
 
     @classmethod
-    def of(cls, dataset: Dataset, settings: Settings) -> Self:
+    def of(cls, dataset: Dataset, settings: Settings, stored: list[Any] | None = None) -> Self:
         assert dataset.target is not None and dataset.target.classes is not None
-        task = cls(dataset, settings, len(dataset.target.classes))
+        task = cls(dataset, settings, len(dataset.target.classes), stored)
         binary = task.classes == 2
         if settings.threshold is not None and not binary:
             raise SettingsError(f"--threshold needs two classes; the target has {task.classes}.")

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from automl.data.dataset import Dataset, prepare
+from automl.data.dataset import Dataset
 from automl.errors import DataError, SettingsError
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.clustering.base import Sample
@@ -18,7 +18,7 @@ from automl.metrics import clustering
 from automl.metrics.base import Truth
 from automl.metrics.surrogate import SurrogateLoss
 from automl.settings.sweep import Settings
-from automl.tasks.base import Task
+from automl.tasks.base import Plan, Task, digest
 
 RESAMPLES, RESAMPLE_SHARE = 4, 0.8
 # Silhouettes cost the square of the rows, and no family gains from more than the second figure.
@@ -43,10 +43,10 @@ class Clustering(Task):
     family_package: ClassVar[str] = "automl.families.clustering"
     blends: ClassVar[bool] = False
 
-    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+    def __init__(self, dataset: Dataset, settings: Settings, stored: list[Any] | None) -> None:
         self.dataset, self.seed, self.fixed_count = dataset, settings.seed, settings.clusters
         self.findings, self.held_out = dataset.findings, dataset.held_out
-        self.design = Design.fit(dataset.features)
+        self.design: Design = stored[0] if stored else Design.fit(dataset.features)
         if not self.design.width:
             raise DataError("Clustering needs numbers, categories or dates; free text is not used.")
         order = np.random.default_rng(settings.seed).permutation(len(dataset.features))
@@ -66,12 +66,14 @@ class Clustering(Task):
         self.metric, self.metrics, self.refits = clustering.SILHOUETTE, {}, True
         self.validation = f"{count} resamples of {RESAMPLE_SHARE:.0%} of the rows"
 
-    @classmethod
-    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
-        settings.refuse(_NOT_FOR_CLUSTERS, cls.name)
+    @staticmethod
+    def check(settings: Settings) -> None:
+        settings.refuse(_NOT_FOR_CLUSTERS, Clustering.name)
         if settings.metric not in (None, clustering.SILHOUETTE.name):
             raise SettingsError(f"Clusterings are ranked by silhouette; got {settings.metric!r}.")
-        return cls(prepare(table, settings), settings)
+
+    def to_plan(self) -> Plan:
+        return Plan(self.dataset.preparation, [self.design], digest(self.points))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "distances"}

@@ -1,22 +1,32 @@
-"""Picks the task for a table."""
+"""Picks the task for a table, or builds a stored run's task again."""
+
+from typing import Any
 
 import pandas as pd
 
-from automl.data.dataset import prepare
+from automl.data.dataset import Dataset, Preparation, prepare, prepare_again
 from automl.settings.sweep import Settings
-from automl.tasks.base import Task
+from automl.tasks.base import Plan, Task
 from automl.tasks.classification import Classification
 from automl.tasks.clustering import Clustering
 from automl.tasks.regression import Regression
 
 
-def plan_task(table: pd.DataFrame, settings: Settings) -> Task:
+def plan_task(table: pd.DataFrame, settings: Settings, stored: Plan | None = None) -> Task:
     if settings.horizon:
         from automl.tasks.forecasting import Forecasting
 
         return Forecasting.plan(table, settings)
     if settings.task == Clustering.name:
-        return Clustering.plan(table, settings)
-    dataset = prepare(table, settings)
+        Clustering.check(settings)
+    if stored is None:
+        return task_of(prepare(table, settings), settings)
+    assert isinstance(stored.encoding, Preparation)
+    return task_of(prepare_again(table, settings, stored.encoding), settings, stored.folds)
+
+
+def task_of(dataset: Dataset, settings: Settings, folds: list[Any] | None = None) -> Task:
+    if settings.task == Clustering.name:
+        return Clustering(dataset, settings, folds)
     has_classes = dataset.target is not None and dataset.target.classes is not None
-    return (Classification if has_classes else Regression).of(dataset, settings)
+    return (Classification if has_classes else Regression).of(dataset, settings, folds)

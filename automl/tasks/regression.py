@@ -1,7 +1,7 @@
 """Predicting a number."""
 
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -23,10 +23,10 @@ class Regression(Tabular):
     name: ClassVar[str] = "regression"
 
     @classmethod
-    def of(cls, dataset: Dataset, settings: Settings) -> Self:
+    def of(cls, dataset: Dataset, settings: Settings, stored: list[Any] | None = None) -> Self:
         if settings.threshold is not None:
             raise SettingsError("--threshold needs two classes; the target is a number.")
-        task = cls(dataset, settings, classes=0)
+        task = cls(dataset, settings, 0, stored)
         task.metric = choose_metric(settings, METRICS, "rmse")
         task.metrics = {name: METRICS[name] for name in _SHOWN}
         task.truth = Truth(task.scored(dataset.y), task.scored(dataset.weights))

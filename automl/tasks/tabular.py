@@ -11,13 +11,14 @@ import pandas as pd
 from automl.data.dataset import Dataset
 from automl.data.features import Features, evenly_spaced
 from automl.errors import SettingsError
+from automl.families import baseline
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.fold import Fold
 from automl.families.recipes import groups, means, recipe
 from automl.phrases import did_you_mean
 from automl.settings.sweep import Settings
-from automl.tasks.base import FINER_FOLDS, Task
-from automl.tasks.splits import Splits, halved, plan_splits
+from automl.tasks.base import FINER_FOLDS, Plan, Task, digest
+from automl.tasks.splits import Splits, StoredSplits, halved, plan_splits
 
 # Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
 HOLDOUT_FROM_ROWS = 100_000
@@ -29,24 +30,22 @@ _MEMO_UP_TO_ROWS = 1_000_000
 class Tabular(Task):
     family_package: ClassVar[str] = "automl.families"
 
-    def __init__(self, dataset: Dataset, settings: Settings, classes: int) -> None:
+    def __init__(
+        self, dataset: Dataset, settings: Settings, classes: int, stored: list[Any] | None
+    ) -> None:
         assert dataset.target is not None
         self.dataset, self.target, self.classes = dataset, dataset.target, classes
         self.seed = settings.seed
         self.findings, self.held_out = dataset.findings, dataset.held_out
         self.monotone = self._directions(settings)
         rows, columns = dataset.features.values.shape
-        holdout = None
-        if rows >= HOLDOUT_FROM_ROWS and settings.folds is None:
-            holdout = min(rows // 10, MAX_HOLDOUT_ROWS)
-        folds = settings.folds or (8 if rows < 2500 else 5)
-        splits = plan_splits(dataset, folds, settings.seed, holdout)
+        if stored:
+            splits, *finer = (each.splits() for each in stored)
+            self._halves = finer[0] if finer else None
+        else:
+            splits, self._halves = _lay_out(dataset, settings)
         self._use(splits)
-        self.validation = splits.description
-        self._may_halve = not (settings.folds or settings.fold_column or splits.refits)
-        # The last tenth of a big table adds less than the time for a refit does, unless it is
-        # the newest tenth.
-        self.refits = splits.refits and (holdout is None or settings.time_column is not None)
+        self.validation, self.refits = splits.description, splits.refits
         training_rows = len(splits.fits[-1][0])
         text = dataset.features.text
         terms = 0 if text is None else text.nnz * training_rows // rows
@@ -59,14 +58,20 @@ class Tabular(Task):
 
     @cached_property
     def _finer(self) -> tuple["Tabular", np.ndarray] | None:
-        if not (self._may_halve and (splits := halved(self.splits, self.dataset, self.seed))):
+        if self._halves is None:
             return None
         finer = copy.copy(self)
-        finer._use(splits)
+        finer._use(self._halves)
         finer.seed += 1
         order = np.argsort(finer.scored_rows)[self.scored_rows]
         finer.truth = self.truth.take(np.argsort(order))
         return finer, order
+
+    def to_plan(self) -> Plan:
+        dataset, layouts = self.dataset, filter(None, (self.splits, self._halves))
+        folds: list[Any] = [StoredSplits.of(splits, len(dataset.y)) for splits in layouts]
+        hashed = digest(dataset.features.values, dataset.y, self.scored_rows)
+        return Plan(dataset.preparation, folds, hashed)
 
     def validated_as(self, params: Params) -> tuple["Tabular", np.ndarray | slice]:
         return (params.get(FINER_FOLDS) and self._finer) or (self, slice(None))
@@ -141,6 +146,8 @@ class Tabular(Task):
         self, family: Family, params: Params, fit: int | None, threads: int
     ) -> Iterator[Stage]:
         features, weights = self.dataset.features, self.dataset.weights
+        if family.fit is baseline.fit:
+            params = {"metric": self.metric}
         if not family.reads_columns:
             features = Features(features.values[:, :0], features.levels[:0])
         if fit is None:
@@ -162,9 +169,7 @@ class Tabular(Task):
         )
         if fold.y.min() == fold.y.max():
             # No learner takes a single class, and none could do better than the constant.
-            from automl.families import baseline
-
-            return baseline.fit(fold, params)
+            return baseline.fit(fold, {})
         memo = self._memos.setdefault((fit, len(rows)), {}) if len(rows) < _MEMO_UP_TO_ROWS else {}
         return recipe.fit_with_recipe(family, fold, params, memo)
 
@@ -184,6 +189,18 @@ class Tabular(Task):
         fold = np.repeat(np.arange(len(self.folds)), [len(rows) for rows in self.splits.folds])
         table = {"row": self.scored(self.dataset.rows), "fold": fold + 1, "actual": actual}
         return pd.DataFrame(table | columns).sort_values("row", ignore_index=True)
+
+
+def _lay_out(dataset: Dataset, settings: Settings) -> tuple[Splits, Splits | None]:
+    """The folds, and their halves if a trial may be validated on those."""
+    rows, holdout = len(dataset.y), None
+    if rows >= HOLDOUT_FROM_ROWS and settings.folds is None:
+        holdout = min(rows // 10, MAX_HOLDOUT_ROWS)
+    splits = plan_splits(
+        dataset, settings.folds or (8 if rows < 2500 else 5), settings.seed, holdout
+    )
+    may_halve = not (settings.folds or settings.fold_column or holdout or splits.refits)
+    return splits, halved(splits, dataset, settings.seed) if may_halve else None
 
 
 def _consecutive(lengths: list[int]) -> list[slice]:

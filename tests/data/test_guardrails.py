@@ -131,7 +131,7 @@ def test_explained_matches_leaving_each_row_out():
         (lambda t: t, {"drop": "color"}, "Did you mean 'colour'"),
         (lambda t: t, {"group_column": "y"}, "both the target"),
         (lambda t: t.assign(w=-1), {"weight_column": "w"}, "row 1 of 'w' has '-1'"),
-        (lambda t: t, {"test": [{"size": 1}]}, "--test: The data lacks"),
+        (lambda t: t, {"test": [{"size": 1, "y": "won"}]}, "--test: The data lacks"),
     ],
 )
 def test_mistakes_are_named(honest, prepared, change, options, message):

@@ -60,7 +60,7 @@ def test_copied_rows_share_a_fold_but_natural_repeats_do_not(honest, prepared):
     for options in ({}, {"group_column": "shop"}):
         dataset = prepared(copied if options else copied.drop(columns="shop"), **options)
         assert apart(copied.index.to_numpy(), planned(dataset))
-    assert prepared(honest[["colour", "member", "visits", "y"]]).groups is None
+    assert prepared(honest[["colour", "member", "visits", "y"]]).roles.groups is None
 
 
 def test_a_fold_column_wins(honest, prepared):
