@@ -23,6 +23,10 @@ class StorageError(AutoMLError):
     """A model file, run folder or output cannot be read or written."""
 
 
+class DataWarning(UserWarning):
+    """The data is usable, but not as a model or a score assumes."""
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Fail with the install command when an optional dependency is absent."""
     if any(importlib.util.find_spec(module) is None for module in modules):

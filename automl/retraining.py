@@ -1,6 +1,8 @@
 """The story of a retraining: the same members and weights, fitted on new data without a search."""
 
+import copy
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from automl.data.cells import canonical
 from automl.data.read import read_table
-from automl.errors import AutoMLError, SearchError, untrusted
+from automl.errors import AutoMLError, DataError, SearchError, untrusted
 from automl.leaderboard.ensembles import Choice
 from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.model.interface import Interface, interface_of
+from automl.model.supervised import Classifier
 from automl.model.vote import Member, Vote, combine
 from automl.run.assembly import assemble
 from automl.run.outputs import check_output
@@ -24,13 +28,16 @@ from automl.settings.exporting import RetrainOptions
 from automl.settings.reading import ReadOptions
 from automl.settings.sweep import Settings
 from automl.tasks.base import Task
+from automl.tasks.classification import Classification
 from automl.tasks.planning import plan_task
 
 
 @dataclass
 class Retraining:
     model: Model
-    comparison: pd.DataFrame | None = None  # `metric`, `old` and `new`, on the test rows
+    comparison: pd.DataFrame | None = (
+        None  # `metric`, `old`, `new` and `baseline`, on the test rows
+    )
     notes: list[str] = field(default_factory=list)
 
 
@@ -45,7 +52,9 @@ def retrain(
     if given.out is not None:
         check_output(given.out, data, given.test)
     old = model if isinstance(model, Model) else load_model(model, trust)
-    if ":" in str(old.card.settings.get("metric")) and given.metric is None and not trust:
+    if ":" in str(old.card.settings.get("metric")) and not (
+        given.metric or trust or old.custom_metrics
+    ):
         raise untrusted(
             f"Unless --metric names another, this would import and call the model's metric, "
             f"{old.card.settings['metric']}."
@@ -53,6 +62,12 @@ def retrain(
     interface, table = interface_of(old), read_table(data, given)
     settings = _settings(old, interface, table, given)
     task = plan_task(table, settings)
+    if isinstance(old, Classifier) and isinstance(task, Classification) and task.classes == 2:
+        # Only the metric that chose a threshold may move it.
+        tunes = task.fixed_threshold is None and task.metric.name == old.card.metric
+        if not tunes and old.threshold != task.fixed_threshold:
+            task.fixed_threshold = old.threshold
+            settings = settings.model_copy(update={"threshold": old.threshold})
     result = Retraining(_fit(old, task, settings))
     result.notes = [f"Guardrail ({each.check}): {each.message}" for each in task.findings]
     if task.held_out is not None:
@@ -72,6 +87,12 @@ def _settings(
     stale = {*ReadOptions.model_fields, "test_fraction"}
     values = {name: value for name, value in old.card.settings.items() if name not in stale}
     values |= {"task": old.card.task} | interface.learned_settings()
+    if old.custom_metrics:
+        values["metric"] = old.custom_metrics[0]
+    if isinstance(old, Classifier) and old.target.positive is not None:
+        with suppress(DataError):  # unless there is a new class
+            old.target.encode(table, given)
+            values["positive_class"] = canonical(old.classes_[old.target.positive])
     if values.get("fold_column") not in table.columns:
         values.pop("fold_column", None)
     used = {*interface.schema.names, *(values.get(role) for role in ROLES)}
@@ -79,11 +100,15 @@ def _settings(
     values["types"] = {name: kind for name, kind in types.items() if name in used}
     values["keep"] = [name for name in values.get("keep", ()) if name in used]
     values["drop"] = [name for name in table.columns if name not in used]
-    if given.metric is not None:
+    if given.metric is not None and not _is_own_metric(given.metric, old):
         values.pop("greater_is_better", None)
     chosen = given.model_fields_set - {"out", "only_if_better"}
     own = {name: value for name in chosen if (value := getattr(given, name)) is not None}
     return Settings.of(values | own)
+
+
+def _is_own_metric(metric: Any, old: Model) -> bool:
+    return getattr(metric, "__name__", str(metric).rpartition(":")[2]) == old.card.metric
 
 
 def _fit(old: Model, task: Task, settings: Settings) -> Model:
@@ -110,7 +135,11 @@ def _fit(old: Model, task: Task, settings: Settings) -> Model:
 def _compare(
     result: Retraining, old: Model, task: Task, reading: dict[str, Any], catch_up: dict[str, Any]
 ) -> None:
-    scores = {"old": {}, "new": result.model.evaluate(task.held_out, **reading)}
+    new, old = result.model, copy.copy(old)
+    old.custom_metrics = new.custom_metrics = (*new.custom_metrics, *old.custom_metrics)
+    scores = {"old": {}, "new": new.evaluate(task.held_out, **reading)}
+    if baseline := new.baseline_scores(task.held_out, **reading):
+        scores["baseline"] = baseline
     try:
         scores["old"] = old.evaluate(task.held_out, **reading, **catch_up)
     except AutoMLError as error:
@@ -122,7 +151,7 @@ def _compare(
 def _judge(result: Retraining, task: Task, only_if_better: bool) -> None:
     assert result.comparison is not None
     metric, scores = task.metric, result.comparison.set_index("metric")
-    old, new = scores.reindex([metric.name]).iloc[0]
+    old, new = scores.reindex([metric.name]).iloc[0][["old", "new"]]
     if np.isnan(old) or np.isnan(new):
         passes, verdict = False, f"The two models cannot be compared by {metric.name}."
     else:

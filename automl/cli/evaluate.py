@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
 def _print_scores(table: "pd.DataFrame", args: argparse.Namespace) -> None:
     if args.against:
         print(printable(f"score: {args.model}; other: {args.against}; bounds are the difference's"))
-        table = table[["score", "other", "difference", "difference_lower", "difference_upper"]]
+        table = table.filter(regex="^(score|other|difference.*|baseline)$")
     table = table.dropna(axis="columns", how="all").reset_index()
     bounds = {"lower": "95% from", "upper": "to"}
     print_table(table.rename(columns=lambda name: bounds.get(name.rpartition("_")[2], name)))

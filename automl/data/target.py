@@ -27,6 +27,8 @@ from automl.settings.reading import ReadOptions
 
 MOST_CLASSES = 1000
 _FEW_VALUES = 10
+_ANSWERS = BOOLEAN_WORDS | {"1": True, "positive": True, "pos": True}
+_ANSWERS |= {"0": False, "-1": False, "negative": False, "neg": False}
 _CLASS_NAMES = {"class", "label", "category", "type", "cluster"}
 
 
@@ -69,7 +71,7 @@ class Target(Part):
                     raise SettingsError(f"--positive-class needs classes; {name!r} holds amounts.")
                 return target
         classes = _classes(name, cells, kind, "separator" in hints(table), markers)
-        positive = _positive(cls(name, classes), options.positive_class)
+        positive = _positive(cls(name, classes, markers=markers), table, options.positive_class)
         return cls(name, classes, positive, convention, markers)
 
     def labels(self, codes: np.ndarray) -> np.ndarray:
@@ -223,12 +225,28 @@ def _as_given(given: dict[str, Any], kind: str | None, from_text: bool) -> list[
     return sorted(str(cell).strip() for cell in given.values())
 
 
-def _positive(target: Target, asked: str | bool | None) -> int | None:
+def _natural_positive(classes: list[Any]) -> int | None:
+    """The label that says yes, or that stands against one that says no."""
+    words = [str(canonical(label)).lower() for label in classes]
+    meanings = [_ANSWERS.get(word) for word in words]
+    if set(meanings) == {True, False}:
+        return meanings.index(True)
+    for index, (word, meaning) in enumerate(zip(words, meanings, strict=True)):
+        # Alone, F may mean female, and 1 may be one code of two.
+        if meaning is not None and meanings[1 - index] is None and (len(word) > 1 or word == "0"):
+            return index if meaning else 1 - index
+    return None
+
+
+def _positive(target: Target, table: pd.DataFrame, asked: str | bool | None) -> int | None:
     classes = target.classes or []
     if asked is None:
         if len(classes) != 2:
             return None
-        return 0 if BOOLEAN_WORDS.get(str(classes[0]).lower()) else 1
+        if (natural := _natural_positive(classes)) is not None:
+            return natural
+        codes = target.encode(table)
+        return int((codes == 1).sum() <= (codes == 0).sum())
     if len(classes) != 2:
         raise SettingsError(
             f"--positive-class needs two classes, and {target.name!r} has {len(classes)}."

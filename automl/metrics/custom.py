@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from automl.errors import SettingsError
+from automl.errors import DataError, SettingsError
 from automl.metrics.base import Metric, Truth
 from automl.metrics.classification import ClassTruth, decide
 from automl.phrases import did_you_mean
@@ -23,45 +24,63 @@ class _UserFunction:
     function: Callable[..., float]
     labels: np.ndarray | None
     wants_probabilities: bool
-    takes_weights: bool
+    keywords: frozenset[str]  # those that it takes and has not been given
 
     def __call__(self, truth: Truth, predictions: np.ndarray, threshold: float = 0.5) -> float:
         true, predicted = truth.values, predictions[:, 0]
-        if isinstance(truth, ClassTruth) and self.labels is not None:
-            true = self.labels[truth.values]
-            if not self.wants_probabilities:
-                predicted = self.labels[decide(predictions, truth.positive, threshold)]
+        extra: dict[str, Any] = {} if truth.weights is None else {"sample_weight": truth.weights}
+        if isinstance(truth, ClassTruth) and (labels := self.labels) is not None:
+            true, predicted = labels[truth.values], predictions
+            if len(labels) == 2:
+                extra["pos_label"] = labels.tolist()[truth.positive]
+                # Without `pos_label`, one probability is that of the later label.
+                predicted = predictions[:, truth.positive if "pos_label" in self.keywords else 1]
+                if "pos_label" in (given := getattr(self.function, "keywords", {})):
+                    predicted = predictions[:, labels.tolist().index(given["pos_label"])]
+            if self.wants_probabilities:
+                extra["labels"] = labels
             else:
-                predicted = predictions[:, truth.positive] if len(self.labels) == 2 else predictions
-        weighted = self.takes_weights and truth.weights is not None
-        extra = {"sample_weight": truth.weights} if weighted else {}
-        return float(self.function(true.copy(), predicted.copy(), **extra))
+                predicted = labels[decide(predictions, truth.positive, threshold)]
+        extra = {name: value for name, value in extra.items() if name in self.keywords}
+        try:
+            return float(self.function(true.copy(), predicted.copy(), **extra))
+        except Exception as error:
+            raise DataError(f"Your metric failed: {type(error).__name__}: {error}") from error
 
 
 def choose_metric(
     settings: Settings, known: Mapping[str, Metric], default: str, labels: np.ndarray | None = None
 ) -> Metric:
     chosen = settings.metric or default
-    if isinstance(chosen, str):
-        if chosen in known:
-            return known[chosen]
-        if ":" not in chosen:
+    if isinstance(chosen, str) and ":" not in chosen:
+        if chosen not in known:
             hint = did_you_mean(chosen, known)
             raise SettingsError(f"{chosen!r} is not a metric for this task.{hint}")
-    function = import_named(chosen) if isinstance(chosen, str) else chosen
-    if not callable(function):
-        raise SettingsError(f"--metric {chosen} is not a function.")
-    name = getattr(function, "__name__", "custom").strip("<>")
-    arguments = list(inspect.signature(function).parameters)
-    second = arguments[1] if len(arguments) > 1 else ""
-    wants_probabilities = "prob" in second or "score" in second
+        return known[chosen]
+    name, function = custom_metric(chosen, labels)
     return Metric(
         name,
-        _UserFunction(function, labels, wants_probabilities, "sample_weight" in arguments),
+        function,
         _is_greater_better(name, settings),
         known[default].surrogate,
-        uses_threshold=labels is not None and not wants_probabilities,
+        uses_threshold=labels is not None and not function.wants_probabilities,
+        is_custom=True,
     )
+
+
+def custom_metric(
+    given: str | Callable[..., float], labels: np.ndarray | None
+) -> tuple[str, _UserFunction]:
+    """The name of a user's function or `module:function`, and a way to call it as a metric."""
+    function = import_named(given) if isinstance(given, str) else given
+    if not callable(function):
+        raise SettingsError(f"--metric {given} is not a function.")
+    name = getattr(getattr(function, "func", function), "__name__", "custom").strip("<>")
+    arguments = list(inspect.signature(function).parameters)
+    second = arguments[1] if len(arguments) > 1 else ""
+    wants_probabilities = "prob" in second or "score" in second or "log_loss" in name
+    keywords = frozenset(arguments).difference(getattr(function, "keywords", ()))
+    return name, _UserFunction(function, labels, wants_probabilities, keywords)
 
 
 def _is_greater_better(name: str, settings: Settings) -> bool:

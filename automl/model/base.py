@@ -1,14 +1,21 @@
 """What every saved model can do."""
 
+import copy
+import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from automl.model.vote import Vote
+from automl.errors import DataWarning, SettingsError
+from automl.families.base import Predictor
+from automl.metrics.custom import custom_metric
+from automl.model.vote import Member, Vote
 from automl.parts import Part
 
 
@@ -32,6 +39,11 @@ class Model(Part, ABC):
     card: Card
     vote: Vote
 
+    if TYPE_CHECKING:
+        custom_metrics: tuple[str | Callable[..., float], ...]
+    # The user's own metrics, which `evaluate` may call. A file holds only the name of its sweep's.
+    custom_metrics = ()
+
     @classmethod
     @abstractmethod
     def build(cls, card: Card, vote: Vote, task: Any, predictions: np.ndarray) -> Self:
@@ -46,6 +58,10 @@ class Model(Part, ABC):
         """What `automl predict` writes."""
 
     @abstractmethod
+    def predict_quietly(self, rows: Any, **options: Any) -> pd.DataFrame:
+        """`predict_table` without the check for drift."""
+
+    @abstractmethod
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
         """Every metric of the task, on rows whose answers are known."""
 
@@ -57,6 +73,27 @@ class Model(Part, ABC):
         """Ways in which the rows look unlike the training data."""
         return []
 
+    def baseline(self) -> Self | None:
+        """The simplest model of the same target, which this one should beat."""
+        return None
+
+    def baseline_scores(self, rows: Any, **options: Any) -> dict[str, float]:
+        """What `evaluate` gives for the baseline, which has no intervals of its own."""
+        scores = baseline.evaluate(rows, **options) if (baseline := self.baseline()) else {}
+        return {name: scores[name] for name in scores if name not in ("coverage", "quantile_loss")}
+
+    def _with_only(self, name: str, predictor: Predictor) -> Self:
+        other = copy.copy(self)
+        other.vote = Vote("mean", [Member(name, name, {}, 1, 1.0, [predictor])])
+        return other
+
+    def _custom_scores(self, labels: np.ndarray | None = None) -> dict[str, Callable[..., float]]:
+        scores: dict[str, Callable[..., float]] = {}
+        for given in self.custom_metrics:
+            with suppress(SettingsError):  # the sweep's module may not be on this machine
+                scores.update([custom_metric(given, labels)])
+        return scores
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the model found, for a person to read, by title."""
         return {}
@@ -65,3 +102,8 @@ class Model(Part, ABC):
         from automl.model.file import save_model
 
         save_model(self, Path(path))
+
+
+def warn_caller(messages: Iterable[str], stacklevel: int = 3) -> None:
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=stacklevel)

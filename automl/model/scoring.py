@@ -49,7 +49,7 @@ class Scorer:
 
     def __call__(self, piece: pd.DataFrame | None) -> pd.DataFrame:
         try:
-            scored = self.model.predict_table(piece, **self.options)
+            scored = self.model.predict_quietly(piece, **self.options)
         except DataError as error:
             if piece is None or not len(piece) or not piece.index[0]:
                 raise

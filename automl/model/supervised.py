@@ -1,6 +1,9 @@
 """The saved classifier and regressor."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,6 +12,8 @@ import pandas as pd
 from automl.data.roles import read_weights
 from automl.data.target import Target
 from automl.errors import DataError, SettingsError
+from automl.families.baseline import FAMILY as BASELINE
+from automl.families.baseline import Constant
 from automl.metrics import calibration, classification, regression
 from automl.metrics.base import Truth
 from automl.model.base import Card
@@ -21,6 +26,7 @@ from automl.tasks.classification import class_columns
 if TYPE_CHECKING:
     from automl.tasks.classification import Classification
     from automl.tasks.regression import Regression
+    from automl.tasks.tabular import Tabular
 
 DEFAULT_LEVEL = 80.0
 
@@ -28,6 +34,19 @@ DEFAULT_LEVEL = 80.0
 @dataclass
 class SupervisedModel(TabularModel):
     target: Target
+    constant: Constant | None = field(default=None, kw_only=True)  # the baseline
+
+    @abstractmethod
+    def metrics(self, options: PredictOptions) -> dict[str, Callable[..., float]]:
+        """Each metric as a function of what `labelled` returns."""
+
+    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
+        table, given = read_rows(rows, options)
+        truth, outputs = self.labelled(table, given)
+        return {name: score(truth, outputs) for name, score in self.metrics(given).items()}
+
+    def baseline(self) -> Self | None:
+        return self.constant and self._with_only("baseline", self.constant)
 
     def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
         """The truth, with any weights, and the outputs of the rows that have a target."""
@@ -47,6 +66,7 @@ class SupervisedModel(TabularModel):
 class Classifier(SupervisedModel):
     threshold: float
     power: float
+    constant_threshold: float = 0.5
 
     @classmethod
     def build(cls, card: Card, vote: Vote, task: "Classification", predictions: np.ndarray) -> Self:
@@ -54,7 +74,15 @@ class Classifier(SupervisedModel):
         if card.adjusted:
             power = calibration.fit_power(task.truth, predictions, task.folds)[0]
         threshold = task.thresholds(calibration.sharpen(predictions, power))[0]
-        return cls(card, vote, task.dataset.encoder, task.target, threshold, power)
+        constant = _constant(task)
+        cut = task.thresholds(np.broadcast_to(constant.value, predictions.shape))[0]
+        encoder = task.dataset.encoder
+        return cls(card, vote, encoder, task.target, threshold, power, cut, constant=constant)
+
+    def baseline(self) -> Self | None:
+        if model := super().baseline():
+            model.threshold, model.power = self.constant_threshold, 1.0
+        return model
 
     @property
     def classes_(self) -> np.ndarray:
@@ -65,7 +93,7 @@ class Classifier(SupervisedModel):
         return calibration.sharpen(voted, self.power)
 
     def predict_proba(self, rows: Any, **options: Any) -> np.ndarray:
-        return self.outputs(*read_rows(rows, options))
+        return self._checked(*read_rows(rows, options))
 
     def cut(self, options: PredictOptions) -> float:
         if options.threshold is None:
@@ -84,13 +112,10 @@ class Classifier(SupervisedModel):
         codes = truth.values.astype(int)
         return classification.ClassTruth(codes, truth.weights, self.target.positive or 0), outputs
 
-    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
-        table, given = read_rows(rows, options)
-        truth, outputs = self.labelled(table, given)
-        return {
-            name: metric.function(truth, outputs, self.cut(given))
-            for name, metric in classification.METRICS.items()
-        }
+    def metrics(self, options: PredictOptions) -> dict[str, Callable[..., float]]:
+        scores = {name: metric.function for name, metric in classification.METRICS.items()}
+        scores |= self._custom_scores(self.classes_)
+        return {name: partial(score, threshold=self.cut(options)) for name, score in scores.items()}
 
 
 @dataclass
@@ -100,10 +125,12 @@ class Regressor(SupervisedModel):
     @classmethod
     def build(cls, card: Card, vote: Vote, task: "Regression", predictions: np.ndarray) -> Self:
         intervals = Conformal.fit(task.truth.values, predictions[:, 0], task.has_negatives)
-        return cls(card, vote, task.dataset.encoder, task.target, intervals)
+        return cls(
+            card, vote, task.dataset.encoder, task.target, intervals, constant=_constant(task)
+        )
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
-        return self.outputs(*read_rows(rows, options))[:, 0]
+        return self._checked(*read_rows(rows, options))[:, 0]
 
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
         if options.threshold is not None:
@@ -116,7 +143,9 @@ class Regressor(SupervisedModel):
         truth, outputs = super().labelled(table, options)
         return truth, np.column_stack(list(self.columns(outputs, options).values()))
 
-    def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
-        table, given = read_rows(rows, options)
-        truth, outputs = self.labelled(table, given)
-        return {name: score(truth, outputs) for name, score in regression.WITH_INTERVALS.items()}
+    def metrics(self, options: PredictOptions) -> dict[str, Callable[..., float]]:
+        return regression.WITH_INTERVALS | self._custom_scores()
+
+
+def _constant(task: "Tabular") -> Any:
+    return next(task.train(BASELINE, {}, None, 1)).freeze()

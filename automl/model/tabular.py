@@ -11,7 +11,7 @@ from automl.data.encoder import Encoder
 from automl.data.features import Features
 from automl.data.read import read_table
 from automl.errors import DataError
-from automl.model.base import Model
+from automl.model.base import Model, warn_caller
 from automl.model.blocks import in_parallel
 from automl.settings.predicting import PredictOptions
 
@@ -39,11 +39,21 @@ class TabularModel(Model):
     def finish(self, voted: np.ndarray) -> np.ndarray:
         return voted
 
+    def _checked(self, table: pd.DataFrame, options: PredictOptions) -> np.ndarray:
+        """`outputs`, with a warning of any drift."""
+        outputs = self.outputs(table, options)
+        warn_caller(self.encoder.drift(table, options), stacklevel=4)
+        return outputs
+
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
         table, given = read_rows(rows, options)
-        return self.columns(self.outputs(table, given), given)["prediction"]
+        return self.columns(self._checked(table, given), given)["prediction"]
 
     def predict_table(self, rows: Any, **options: Any) -> pd.DataFrame:
+        table, given = read_rows(rows, options)
+        return beside(table, pd.DataFrame(self.columns(self._checked(table, given), given)))
+
+    def predict_quietly(self, rows: Any, **options: Any) -> pd.DataFrame:
         table, given = read_rows(rows, options)
         return beside(table, pd.DataFrame(self.columns(self.outputs(table, given), given)))
 

@@ -1,7 +1,10 @@
 """How far a score would move on other rows from the same source."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from automl.errors import DataError
 from automl.report.sample import Sample
 from automl.series.panel import spans
 
@@ -29,7 +32,9 @@ def resampled_scores(sample: Sample, resamples: int, units_of: Sample) -> np.nda
         truth = sample.resampled(chosen, np.repeat(np.arange(drawn), sizes[picks]))
         if truth.weights is None or truth.weights.any():
             outputs = sample.outputs[chosen]
-            row[:] = [metric(truth, outputs) for metric in sample.metrics.values()]
+            for index, metric in enumerate(sample.metrics.values()):
+                with suppress(DataError):  # a user's metric may refuse a draw of one class
+                    row[index] = metric(truth, outputs)
     if drawn == len(sizes) or not resamples:
         return rows
     # The m-out-of-n bootstrap: a score's spread shrinks with the root of the sample's size.

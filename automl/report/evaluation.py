@@ -1,5 +1,6 @@
 """Scores one model, or two on the same rows, with bootstrap intervals and a page."""
 
+import copy
 import os
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -20,6 +21,7 @@ from automl.report import bootstrap
 from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, Tiles, Widget, number
 from automl.report.sample import Sample
 from automl.report.views import view_of
+from automl.settings.imports import import_named
 from automl.settings.reporting import EvaluateOptions
 
 _LETTERS = "AB"
@@ -35,7 +37,7 @@ class _Measured:
 
 @dataclass
 class Evaluation:
-    """`table` has a row a metric: its `score`, `lower` and `upper`.
+    """`table` has a row a metric: its `score`, `lower` and `upper`, and the `baseline`'s score.
 
     With a second model it goes on with `other`, then `difference` (score less other), each with
     bounds such as `other_lower`.
@@ -103,13 +105,13 @@ class Evaluation:
         shown = {"score": "score"}
         if len(self.measured) == 2:
             shown = {"score": "A", "other": "B", "difference": "A less B"}
-        rows = []
+        rows, baseline = [], ["baseline"] * ("baseline" in self.table)
         for metric, row in self.table.iterrows():
             pairs = [(row[name], Cell(self._interval(metric, name), long=True)) for name in shown]
-            rows.append([metric, *(cell for pair in pairs for cell in pair)])
+            rows.append([metric, *(cell for pair in pairs for cell in pair), *row[baseline]])
         heads = [head for name in shown.values() for head in (name, f"{bootstrap.LEVEL}% interval")]
         caption = f"Intervals are by the bootstrap. {self.measured[0].sample.drawn_from()}"
-        return Section("Scores", [Table("", caption, ["metric", *heads], rows)])
+        return Section("Scores", [Table("", caption, ["metric", *heads, *baseline], rows)])
 
 
 def _side_by_side(first: Section, second: Section) -> Section:
@@ -132,7 +134,12 @@ def evaluate(
     if len(tasks := {each.card.task for _, each in models}) > 1:
         raise SettingsError(f"Models of {' and '.join(sorted(tasks))} cannot be compared.")
     table, source = read_table(rows, given), describe_source(rows)
-    predicting = {name: value for name, value in options.items() if name != "resamples"}
+    predicting = {name: v for name, v in options.items() if name not in ("resamples", "metric")}
+    custom = tuple(metric for _, each in models for metric in each.custom_metrics)
+    if given.metric is not None:
+        custom += (import_named(given.metric) if isinstance(given.metric, str) else given.metric,)
+    for _, each in models:
+        each.custom_metrics = custom
     measured = [
         _Measured(
             location,
@@ -146,6 +153,14 @@ def evaluate(
             each.warnings = each.model.warnings(table, **predicting)
             if unscored := len(table) - len(each.sample):
                 each.warnings.append(f"Not scored, for lack of a target: {count(unscored, 'row')}.")
+        if (metric := each.model.card.metric) not in each.sample.metrics:
+            named = each.model.card.settings.get("metric")
+            remedy = (
+                "it cannot be imported here; name it with --metric" if trust else "pass --trust"
+            )
+            each.warnings.append(
+                f"The model's own metric {metric}, {named}, is left out: {remedy}."
+            )
     samples = [each.sample for each in measured]
     if samples[0].subject != samples[-1].subject or len(samples[0]) != len(samples[-1]):
         raise SettingsError(
@@ -164,10 +179,13 @@ def evaluate(
         lower, upper = bootstrap.intervals(resampled)
         columns |= {name: scores, f"{prefix}lower": lower, f"{prefix}upper": upper}
     index = pd.Index(list(samples[0].metrics), name="metric")
-    return Evaluation(pd.DataFrame(columns, index), source, measured)
+    scored = pd.DataFrame(columns, index)
+    if baseline := models[0][1].baseline_scores(table, **predicting):
+        scored["baseline"] = pd.Series(baseline)
+    return Evaluation(scored, source, measured)
 
 
 def _opened(model: Model | str | os.PathLike[str], trust: bool) -> tuple[str, Model]:
     if isinstance(model, Model):
-        return "MODEL", model
+        return "MODEL", copy.copy(model)
     return os.fspath(model), load_model(os.fspath(model), trust)

@@ -49,7 +49,7 @@ def measure(model: Classifier, table: pd.DataFrame, options: PredictOptions, ori
         outputs,
         origin,
         subject=repr(model.target.name) + (f" = {model.classes_[positive]}" if is_binary else ""),
-        metrics={name: partial(m.function, threshold=cut) for name, m in METRICS.items()},
+        metrics=model.metrics(options),
         units=group_codes(model, table, ~np.isnan(model.target.encode(table, options))),
         fewest_points=_RARE_ROWS * len(truth) // rarest,
         threshold=cut,

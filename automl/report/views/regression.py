@@ -8,7 +8,6 @@ import pandas as pd
 
 from automl.data.cells import spread
 from automl.leaderboard import entry
-from automl.metrics.regression import WITH_INTERVALS
 from automl.model.supervised import Regressor
 from automl.report import charts
 from automl.report.blocks import Chart, Section
@@ -52,7 +51,7 @@ def measure(model: Regressor, table: pd.DataFrame, options: PredictOptions, orig
         outputs,
         origin,
         subject=repr(model.target.name),
-        metrics=WITH_INTERVALS,
+        metrics=model.metrics(options),
         units=group_codes(model, table, known),
         linear=(model.encoder.values(table, options, rows), truth.values[some], rows, origin),
     )
