@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from automl.data.cells import arrow_text, is_missing, is_text, matches, plain
 from automl.errors import SettingsError, StorageError
-from automl.files import atomic_path
+from automl.files import atomic_path, is_stream, writing
 from automl.phrases import listing
 
 Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], None]
@@ -24,7 +25,7 @@ _NUMBER = r"^ *[+-](?:\p{Sc}?[\d.,' \x{A0}\x{202F}]*(?:[eE][+-]?\d+)? ?[%\p{Sc}]
 _TEXT = pa.large_string()
 
 
-def write_table(frames: Iterable[pd.DataFrame], out: Path | None) -> None:
+def write_table(frames: Iterable[pd.DataFrame], out: Path | None, parents: bool = True) -> None:
     """Write to `out` in the format of its suffix, all or nothing; None is CSV on stdout."""
     if out is None:
         sys.stdout.flush()
@@ -37,13 +38,12 @@ def write_table(frames: Iterable[pd.DataFrame], out: Path | None) -> None:
         raise SettingsError(
             f"Cannot write {out}: end its name in {listing(filter(None, _WRITERS))}."
         )
-    if out.exists() and not (out.is_file() or out.is_dir()):  # a pipe must not be replaced
-        with out.open("wb") as stream:
-            _WRITERS[suffix](frames, stream)
-        return
     with (
-        atomic_path(out) as path,
-        pa.output_stream(path, compression="gzip" if compressed else None) as stream,
+        writing(out),
+        # Appending leaves alone what the shell has redirected /dev/stdout to.
+        nullcontext(out) if is_stream(out) else atomic_path(out, parents) as path,
+        path.open("ab") as file,
+        pa.CompressedOutputStream(file, "gzip") if compressed else nullcontext(file) as stream,
     ):
         _WRITERS[suffix](frames, stream)
 
