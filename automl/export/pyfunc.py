@@ -1,5 +1,6 @@
 """An MLflow model: the model file, this package's code and a signature. Nothing is pickled."""
 
+import inspect
 import re
 import sys
 import tempfile
@@ -12,7 +13,7 @@ import pandas as pd
 
 from automl.data.schema import Column
 from automl.families.estimator import Estimator
-from automl.files import writing
+from automl.files import atomic_path
 from automl.model.base import Model
 from automl.model.file import MODEL_FILE, load_model
 from automl.model.interface import Interface, interface_of
@@ -41,35 +42,50 @@ def _load_pyfunc(path: str) -> _Pyfunc:
 
 
 def write_pyfunc(model: Model, out: Path) -> None:
-    import mlflow.pyfunc
+    from mlflow.exceptions import MlflowException
+    from mlflow.pyfunc import save_model
 
     custom = any(isinstance(part, Estimator) for part in parts_in(model.vote))
-    # MLflow warns of the lack of an input example, although the signature is given.
-    with writing(out), warnings.catch_warnings(action="ignore"):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
-            file = Path(scratch, _TRUSTED_FILE if custom else MODEL_FILE)
-            model.save(file)
-            mlflow.pyfunc.save_model(
-                str(partial := Path(scratch, "model")),
+    with (
+        atomic_path(out, folder=True) as partial,
+        tempfile.TemporaryDirectory() as scratch,
+        # MLflow warns of the lack of an input example, although the signature is given.
+        warnings.catch_warnings(action="ignore"),
+    ):
+        model.save(file := Path(scratch, _TRUSTED_FILE if custom else MODEL_FILE))
+        # Newer releases copy the uv project of the working folder, unless shown another folder.
+        uv: dict[str, Any] = {"uv_project_path": scratch}
+        try:
+            save_model(
+                str(partial),
                 loader_module=__name__,
                 data_path=str(file),
                 # As code, since a requirement would fetch whatever an index has under our name.
                 code_paths=[str(Path(__file__).parents[1])],
                 pip_requirements=_requirements(model),
                 signature=_signature(interface_of(model)),
+                **uv if uv.keys() <= inspect.signature(save_model).parameters.keys() else {},
             )
-            partial.replace(out)
+        except MlflowException as error:
+            # Copying the code failed. The cause lists every file, each with the system's reason.
+            if reason := re.search(r"\[Errno \d+\] ([\w ]+)", str(error.__cause__)):
+                raise OSError(reason[1]) from error
+            raise
 
 
 def _requirements(model: Model) -> list[str]:
+    import mlflow
+
     needed = [line for line in metadata.requires("automl-sweeper") or () if "extra ==" not in line]
     names = {re.split(r"[^\w-]", line)[0] for line in needed} - _ONLY_FOR_SWEEPS
     for home in {type(part).__module__ for part in parts_in(model.vote)}:
         if family := getattr(sys.modules[home], "FAMILY", None):
             for module in family.needs[1:]:
                 names.update(metadata.packages_distributions()[module])
-    return [f"{name}=={metadata.version(name)}" for name in sorted(names)]
+    # No index has a local build such as 2.13.0+cpu.
+    pins = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
+    # MLflow would add its full distribution, whose bounds on pandas and others exclude these.
+    return [f"mlflow-skinny=={mlflow.__version__}", *pins]
 
 
 def _signature(interface: Interface) -> Any:

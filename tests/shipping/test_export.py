@@ -2,10 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pandas as pd
 import pytest
+from packaging.requirements import Requirement
 
 import automl
 from automl import export_model
@@ -107,6 +109,24 @@ def test_mlflow_models_load_in_a_fresh_process(runs, tmp_path):
     description = (tmp_path / "binary/model/MLmodel").read_text()
     assert "probability_stays" in description and '"y"' not in description
     assert "automl" not in (tmp_path / "binary/model/requirements.txt").read_text()
+
+
+def test_an_mlflow_folder_takes_nothing_of_the_users_and_its_pins_agree(
+    runs, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("pyproject.toml", "uv.lock", ".python-version"):
+        (tmp_path / name).write_text("private-index.example")
+    export_model(runs("binary"), out := tmp_path / "model", format="mlflow")
+    content = b"".join(file.read_bytes() for file in out.rglob("*") if file.is_file())
+    for private in ("private-index.example", tmp_path.parent, automl.__path__[0], sys.prefix):
+        assert str(private).encode() not in content
+    pins = dict(line.split("==") for line in (out / "requirements.txt").read_text().split())
+    assert {"mlflow-skinny", "pandas", "lightgbm"} <= pins.keys() and "mlflow" not in pins
+    for name in pins:
+        for needed in map(Requirement, metadata.requires(name) or ()):
+            if needed.name in pins and (not needed.marker or needed.marker.evaluate({"extra": ""})):
+                assert pins[needed.name] in needed.specifier, name
 
 
 def test_trials_are_logged_to_mlflow(runs, command, tmp_path, monkeypatch):
