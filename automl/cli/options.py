@@ -1,6 +1,7 @@
 """Makes flags of a group of options."""
 
 import argparse
+import inspect
 import types
 import typing
 from collections.abc import Iterator
@@ -27,9 +28,8 @@ def _metavar(name: str, kinds: list[Any]) -> str:
 def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
     """One flag a field, grouped in the help by the class that declares it."""
     for owner in options.__mro__:
-        own = [
-            name for name in options.model_fields if name in vars(owner).get("__annotations__", ())
-        ]
+        declared = inspect.get_annotations(owner)
+        own = [name for name in options.model_fields if name in declared]
         if not own:
             continue
         group = parser.add_argument_group(

@@ -22,11 +22,17 @@ def show(value: Any) -> str:
     return "" if value is None or str(value) == "<NA>" else printable(value)
 
 
+def encodable(text: str) -> str:
+    """The text as standard output shows it, with escapes for what its encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def print_table(frame: "pd.DataFrame") -> None:
     """Aligned columns, never cut to the terminal's width."""
     columns = []
     for name, cells in frame.items():
-        texts = [printable(name), *map(show, cells.tolist())]
+        texts = [encodable(text) for text in (printable(name), *map(show, cells.tolist()))]
         width = max(map(len, texts))
         align = str.rjust if cells.dtype.kind in "iuf" else str.ljust
         columns.append([align(text, width) for text in texts])

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from automl.cli.options import add_options, given
-from automl.cli.output import print_json, print_table
+from automl.cli.output import encodable, print_json, print_table
 from automl.reporting import profile
 from automl.settings.columns import ColumnOptions
 
-_BARS = " ▁▂▃▄▅▆▇█"
+_BARS, _ASCII_BARS = " ▁▂▃▄▅▆▇█", " .:-=+*#@"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +61,8 @@ def _values(column: dict[str, Any], rows: int) -> str:
         counts = (
             [sum(counts[i : i + 2]) for i in range(0, len(counts), 2)] if counts[10:] else counts
         )
-        bars = "".join(_BARS[-(-8 * count // max(counts))] for count in counts)
+        heights = _BARS if encodable(_BARS) == _BARS else _ASCII_BARS
+        bars = "".join(heights[-(-8 * count // max(counts))] for count in counts)
         low, high = (
             v if isinstance(v, str) else f"{v:.6g}" for v in (column["min"], column["max"])
         )

@@ -124,6 +124,8 @@ def serving(model):
                 yield client
         finally:
             server.terminate()
+        assert server.wait(60) == 143
+        assert server.stderr.read().endswith("Stopped by SIGTERM.\n")
 
 
 def wait_for(client, condition):

@@ -74,8 +74,8 @@ def test_a_mistake_is_a_short_message_and_status_2(command, line, message):
 
 def test_help_imports_no_heavy_library():
     script = "import sys; sys.modules.update(numpy=None, pandas=None); import automl.__main__"
-    for arguments in (["--help"], ["sweep", "--help"]):
-        assert "usage" in subprocess.check_output(
+    for arguments, shown in [(["--help"], "leaderboard"), (["sweep", "--help"], "--time-budget")]:
+        assert shown in subprocess.check_output(
             [sys.executable, "-c", script, *arguments], text=True
         )
 
