@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from automl.data.outputs import check_output
 from automl.data.read import read_table
-from automl.errors import SettingsError, require_extra
+from automl.errors import SettingsError, StorageError, require_extra
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.phrases import listing
-from automl.run.outputs import check_output
 from automl.settings.exporting import ExportOptions
 from automl.settings.reading import ReadOptions
 
@@ -48,8 +48,9 @@ class _Export:
         options, out, form = self.options, self.options.out, self.options.chosen_format
         if form in _EXTRAS:
             require_extra(form, f"--format {form}", *_EXTRAS[form])
-        if out is not None:
-            check_output(out, options.data, folder=form == "mlflow")
+        if form == "mlflow" and out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise StorageError(f"{out} already exists. Give --out a new or empty folder.")
+        check_output(out, self.source, options.data, kind="folder" if form == "mlflow" else "model")
         model, notes = self._model()
         card = model.card
         if out is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from automl.settings.columns import ColumnOptions
-from automl.settings.reporting import ReportOptions, check_page_path
+from automl.settings.reporting import ReportOptions
 
 
 def profile(data: Any, out: Path | str | None = None, **options: Any) -> dict[str, Any]:
@@ -14,11 +14,12 @@ def profile(data: Any, out: Path | str | None = None, **options: Any) -> dict[st
     The options are those of `automl profile --help`, with underscores.
     """
     page, given = None if out is None else Path(out), ColumnOptions.of(options)
-    check_page_path(page)
     # Imported late, here and below, so that a mistyped option is refused at once.
+    from automl.data.outputs import check_output
     from automl.data.profile import profile as describe
     from automl.data.read import read_table
 
+    check_output(page, data, given.test, kind="page")
     facts = describe(read_table(data, given), given, whole=True)
     if page:
         from automl.report.profile import write_profile_page

@@ -16,14 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from automl.data.outputs import check_output
     from automl.data.write import write_table
     from automl.model.file import load_model
     from automl.model.forecaster import Forecaster
 
+    options = given(args, HistoryOptions)
+    check_output(args.out, args.model, options.get("history"), kind="table")
     import_lightgbm_alone()
     model = load_model(args.model)
     if not isinstance(model, Forecaster):
         raise SettingsError(
             f"{args.model} is a {model.card.task} model. Only a sweep with --horizon has a future."
         )
-    write_table([model.future(**given(args, HistoryOptions))], args.out)
+    write_table([model.future(**options)], args.out)

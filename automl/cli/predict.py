@@ -1,9 +1,7 @@
 """automl predict"""
 
 import argparse
-import signal
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -32,18 +30,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from automl.data.outputs import check_output
     from automl.data.write import write_table
     from automl.model.file import load_model
     from automl.model.scoring import Scorer
 
+    options = given(args, PredictOptions)
+    check_output(args.out, args.model, args.data, options.get("history"), kind="table")
     import_lightgbm_alone(args.trust)
     model = load_model(args.model, args.trust)
-    scorer = Scorer(model, given(args, PredictOptions), args.explain)
+    scorer = Scorer(model, options, args.explain)
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            # Treated as Ctrl-C, so that the unfinished output is removed.
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, before)
         pieces: Any = scorer.pieces(args.data, lambda message: warn(f"Warning: {message}"))
         stack.enter_context(closing(pieces))
         scored: Any = map(scorer, pieces)

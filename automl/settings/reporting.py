@@ -1,10 +1,7 @@
 """The options of an evaluation, and of writing a run's page again."""
 
-from pathlib import Path
-
 from pydantic import Field
 
-from automl.errors import SettingsError
 from automl.settings.base import Duration, Names, Options
 from automl.settings.predicting import PredictOptions
 
@@ -20,9 +17,3 @@ class ReportOptions(Options):
         None, description="seconds for the explanations, or 5m (default: as long as they take)"
     )
     series: Names = Field([], description="forecast series to include; join several ids with /")
-
-
-def check_page_path(path: Path | None) -> None:
-    """Keeps a slip of the hand from writing a page over a table or a model."""
-    if path is not None and path.suffix.lower() not in (".html", ".htm"):
-        raise SettingsError(f"--out names the page to write, so it must end in .html; got {path}.")

@@ -20,7 +20,7 @@ from tests.tables import mixed_table, quick_sweep
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
-_IN_BLOCK = re.compile(r"^ *(automl [a-z]+ .*?)(?: &)?$", re.MULTILINE)
+_IN_BLOCK = re.compile(r"^ *(automl [a-z]+ .*?)(?: &&?)?$", re.MULTILINE)
 _IN_TABLE = re.compile(r"^\|[^|]*\|[^`]*`(automl [a-z]+ \S+ --[^`]*)`", re.MULTILINE)
 
 

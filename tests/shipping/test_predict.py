@@ -88,7 +88,7 @@ with ray_environment(embedded=True), tempfile.TemporaryDirectory(dir="/tmp") as 
     embedded.start(1, pathlib.Path(folder), forking=False)
     address = ray.get_runtime_context().gcs_address
     for data in sys.argv[2:]:
-        print(run(["predict", sys.argv[1], data, "--address", address, "--out", data]))
+        print(run(["predict", sys.argv[1], data, "--address", address, "--out", f"{data}.txt"]))
     ray.shutdown()
 """
 
@@ -102,4 +102,4 @@ def test_ray_gives_the_same_file_and_the_same_errors(runs, command, rows, tmp_pa
     )
     assert done.stdout.split() == ["0", "2"], done.stderr
     assert "'old'" in done.stderr and "Traceback" not in done.stderr
-    pd.testing.assert_frame_equal(pd.read_csv(rows), local)
+    pd.testing.assert_frame_equal(pd.read_csv(f"{rows}.txt"), local)
