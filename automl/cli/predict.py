@@ -1,6 +1,7 @@
 """automl predict"""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -45,6 +46,8 @@ def run(args: argparse.Namespace) -> None:
         stack.enter_context(closing(pieces))
         scored: Any = map(scorer, pieces)
         if args.address:
+            # Or Ray would answer SIGTERM with a stack dump.
+            os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
             from automl.search.batch import map_on_ray
 
             scored = stack.enter_context(closing(map_on_ray(scorer, pieces, args.address)))  # type: ignore[type-var]
