@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from automl.errors import AutoMLError
+from automl.errors import AutoMLError, DataWarning
 
 if TYPE_CHECKING:
     from automl.controller import resume, sweep
@@ -19,6 +19,7 @@ __all__ = [
     "AutoMLClassifier",
     "AutoMLError",
     "AutoMLRegressor",
+    "DataWarning",
     "Run",
     "evaluate",
     "export_model",

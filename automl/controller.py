@@ -9,6 +9,7 @@ from typing import Any
 
 import joblib
 
+from automl.data.outputs import check_output
 from automl.data.read import read_table
 from automl.data.write import write_table
 from automl.errors import AutoMLError, SearchError, StorageError, untrusted
@@ -16,6 +17,7 @@ from automl.leaderboard.ensembles import Choice
 from automl.leaderboard.entry import Entry
 from automl.leaderboard.ranking import flat
 from automl.model.base import Model
+from automl.model.file import save_model
 from automl.run.assembly import assemble, gather_vote
 from automl.run.folder import RunFolder
 from automl.run.journal import Verdict
@@ -65,6 +67,7 @@ def resume(run: Path | str, *, trust: bool = False, **options: Any) -> Run:
 
 def start_sweep(data: Any, settings: Settings, started: float) -> Run:
     RunFolder.check_free(settings.out)
+    check_output(settings.out, data, settings.test, settings.space, kind="folder")
     with Engine(settings) as engine:
         table = read_table(data, settings)
         job = Job(table, settings, plan_task(table, settings))
@@ -216,7 +219,7 @@ class _Sweep:
         return assemble(self.task, self.settings, choice, vote)
 
     def _save(self, model: Model, verdict: Verdict) -> Run:
-        model.save(self.folder.model_file)
+        save_model(model, self.folder.model_file)
         self.folder.journal.add_verdict(verdict)
         run = Run(self.folder.path, self.trust)
         run.model = model

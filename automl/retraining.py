@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.cells import canonical
+from automl.data.outputs import check_output
 from automl.data.read import read_table
 from automl.errors import AutoMLError, DataError, SearchError, untrusted
 from automl.leaderboard.ensembles import Choice
@@ -21,7 +22,6 @@ from automl.model.interface import Interface, interface_of
 from automl.model.supervised import Classifier
 from automl.model.vote import Member, Vote, combine
 from automl.run.assembly import assemble
-from automl.run.outputs import check_output
 from automl.search.refit import family_of_member, for_each_member, on_all_rows, on_folds
 from automl.settings.columns import ROLES
 from automl.settings.exporting import RetrainOptions
@@ -49,12 +49,11 @@ def retrain(
     The options are those of `automl retrain --help`, with underscores.
     """
     given = RetrainOptions.of(options)
-    if given.out is not None:
-        check_output(given.out, data, given.test)
+    # To replace a model is what --only-if-better asks for.
+    check_output(given.out, None if given.only_if_better else model, data, given.test)
     old = model if isinstance(model, Model) else load_model(model, trust)
-    if ":" in str(old.card.settings.get("metric")) and not (
-        given.metric or trust or old.custom_metrics
-    ):
+    may_call = given.metric or trust or old.custom_metrics
+    if ":" in str(old.card.settings.get("metric")) and not may_call:
         raise untrusted(
             f"Unless --metric names another, this would import and call the model's metric, "
             f"{old.card.settings['metric']}."

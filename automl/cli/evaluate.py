@@ -8,7 +8,7 @@ from automl.cli.imports import import_lightgbm_alone
 from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import print_json, print_table, warn
 from automl.phrases import printable
-from automl.settings.reporting import EvaluateOptions, check_page_path
+from automl.settings.reporting import EvaluateOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from automl.data.outputs import check_output
     from automl.report.evaluation import evaluate
 
-    check_page_path(args.out)
     options = given(args, EvaluateOptions)
+    check_output(args.out, args.model, args.data, args.against, options.get("history"), kind="page")
     flat = args.format == "json" and not (args.intervals or args.against)
     if flat and not args.out:
         options["resamples"] = 0

@@ -99,8 +99,10 @@ class Model(Part, ABC):
         return {}
 
     def save(self, path: Path | str) -> None:
+        from automl.data.outputs import check_output
         from automl.model.file import save_model
 
+        check_output(Path(path))
         save_model(self, Path(path))
 
 

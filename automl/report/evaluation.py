@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from automl.data.outputs import check_output
 from automl.data.read import read_table
 from automl.data.sources import describe_source
 from automl.errors import SettingsError
@@ -46,6 +47,7 @@ class Evaluation:
     table: pd.DataFrame
     source: str
     measured: list[_Measured]
+    inputs: list[Any] = field(default_factory=list, repr=False)
 
     @property
     def warnings(self) -> list[str]:
@@ -57,6 +59,7 @@ class Evaluation:
     def write_page(self, path: Path | str) -> None:
         from automl.report.page import write_page
 
+        check_output(Path(path), *self.inputs, kind="page")
         first = self.measured[0]
         view = view_of(first.model.card.task)
         each = [view.sections(m.model, m.sample, m.location) for m in self.measured]
@@ -182,7 +185,7 @@ def evaluate(
     scored = pd.DataFrame(columns, index)
     if baseline := models[0][1].baseline_scores(table, **predicting):
         scored["baseline"] = pd.Series(baseline)
-    return Evaluation(scored, source, measured)
+    return Evaluation(scored, source, measured, [model, rows, against, given.history])
 
 
 def _opened(model: Model | str | os.PathLike[str], trust: bool) -> tuple[str, Model]:

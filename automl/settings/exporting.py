@@ -49,6 +49,7 @@ class RetrainOptions(ReadOptions):
     metric: str | Callable[..., float] | None = Field(
         None, description="what to score by (default: the sweep's metric)"
     )
+    greater_is_better: bool | None = Field(None, description="the direction of your own metric")
     seed: int | None = Field(None, ge=0, lt=2**31, description="default: the sweep's")
     workers: int | None = Field(None, ge=1, description="cores to use (default: all usable)")
 

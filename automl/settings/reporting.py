@@ -1,5 +1,7 @@
 """The options of an evaluation, and of writing a run's page again."""
 
+from collections.abc import Callable
+
 from pydantic import Field
 
 from automl.settings.base import Duration, Names, Options
@@ -7,6 +9,9 @@ from automl.settings.predicting import PredictOptions
 
 
 class EvaluateOptions(PredictOptions):
+    metric: str | Callable[..., float] | None = Field(
+        None, description="a metric of your own to add, as module:function"
+    )
     resamples: int = Field(
         200, ge=0, le=100_000, description="for the 95% intervals; 0 for none (default: 200)"
     )
