@@ -37,7 +37,10 @@ class Forecaster(Model):
         forecasts = np.full(scored.mask.shape, np.nan)
         forecasts[scored.mask] = predictions[:, 0]
         errors = scored.origins.answers() - forecasts
-        intervals = Intervals.calibrate(scored.origins, forecasts, errors)
+        if task.layout.id_columns:
+            intervals = Intervals.with_short_series(scored.origins, forecasts, errors, vote)
+        else:
+            intervals = Intervals.calibrate(scored.origins, forecasts, errors)
         return cls(card, vote, task.layout, task.observations, intervals, task.level)
 
     def predict(self, rows: Any = None, **options: Any) -> pd.DataFrame:

@@ -1,16 +1,23 @@
 """Prediction intervals, calibrated on the errors of the backtests (split conformal prediction)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
+from automl.families.forecasting.base import FEWEST_VALUES, settle
+from automl.model.vote import Vote, combine
 from automl.parts import Part
-from automl.series.panel import Origins, known_mean
+from automl.series.panel import Origins, Panel, known_mean
 
 ERRORS_PER_STEP = 150  # a step with fewer borrows those of its neighbours
-STORED_QUANTILES = 2001
+STORED_QUANTILES, SHORT_QUANTILES = 2001, 301
 FITTED_ERRORS = 40_000
+SHORT_LENGTHS = (*range(1, 8), *range(8, 21, 2), 24, 28)  # the longest of each group
+EXCERPTS, MODELLED_EXCERPTS = 1000, 200  # for each group; fewer where a model has to forecast
+FEWEST_FORECASTS = 20
+SLOW_FAMILIES = ("arima", "chronos")  # they would take seconds over the excerpts
 _SIZE = 6  # its place among the measures
 
 
@@ -23,14 +30,53 @@ class Intervals(Part):
     upward: float  # how much wider the upper side is than the width, and the lower narrower
     multiples: np.ndarray  # the sorted errors, in widths
     relative_change: float  # as a share of its size, for a series too short to show its own
+    zero_size: float = 0.0  # the size of a short series that has only been zero
+    # Series with little history have their own calibrations, each up to a length.
+    short: list["Intervals"] = field(default_factory=list)
+    short_lengths: list[int] = field(default_factory=list)
 
     @classmethod
-    def calibrate(cls, origins: Origins, forecasts: np.ndarray, errors: np.ndarray) -> Self:
+    def with_short_series(
+        cls, origins: Origins, forecasts: np.ndarray, errors: np.ndarray, vote: Vote
+    ) -> Self:
+        """Calibrate on the backtests, and on excerpts of the history that pose as new series."""
+        bounds, excerpts = _excerpts(origins.panel)
+        if not len(excerpts):
+            return cls.calibrate(origins, forecasts, errors)
+        long = _history_lengths(origins) > bounds[-1]
+        long |= long.sum() < FEWEST_FORECASTS
+        main = cls.calibrate(origins.take(long), forecasts[long], errors[long])
+        answers = excerpts.answers()
+        guesses = _forecast(excerpts, vote)
+        # A new series may be noisier than the few that there are to learn from.
+        misses = (answers - guesses) * np.sqrt(1 + 1 / len(np.unique(excerpts.series)))
+        groups = np.searchsorted(bounds, _history_lengths(excerpts))
+        for group in np.flatnonzero(np.bincount(groups) >= FEWEST_FORECASTS):
+            rows = groups == group
+            part, actual = excerpts.take(rows), answers[rows]
+            # Zeros say nothing of a series' size, but what came after other zeros does.
+            after_zeros = np.abs(actual[~(np.abs(part.history(bounds[group])) > 0).any(axis=1)])
+            size = np.nanmean(after_zeros if (after_zeros > 0).any() else np.abs(actual))
+            main.short.append(
+                cls.calibrate(part, guesses[rows], misses[rows], size, SHORT_QUANTILES)
+            )
+            main.short_lengths.append(bounds[group])
+        return main
+
+    @classmethod
+    def calibrate(
+        cls,
+        origins: Origins,
+        forecasts: np.ndarray,
+        errors: np.ndarray,
+        zero_size: float = 0.0,
+        quantiles: int = STORED_QUANTILES,
+    ) -> Self:
         """`errors` is actual less forecast, (origins, horizon), and NaN where not scored."""
         measures = _measures(origins)
         shares = measures[:, 1] / np.where(measures[:, _SIZE] > 0, measures[:, _SIZE], np.nan)
         relative = float(np.median(shares[shares > 0])) if (shares > 0).any() else 0.0
-        measures = _completed(measures, relative)
+        measures = _completed(measures, relative, zero_size)
         telling = measures[:, _SIZE] > 0
         measures, forecasts, errors = measures[telling], forecasts[telling], errors[telling]
         if not (np.abs(errors) > 0).any():
@@ -44,15 +90,26 @@ class Intervals(Part):
         scaled = (scaled / widths)[~np.isnan(scaled)]
         upward = _upward(scaled, len(origins))
         multiples = np.sort(np.where(scaled > 0, scaled / upward, -scaled * upward))
-        if len(multiples) > STORED_QUANTILES:
-            multiples = np.quantile(multiples, np.linspace(0, 1, STORED_QUANTILES))
-        return cls(mix, widths, upward, multiples, relative)
+        if len(multiples) > quantiles:
+            multiples = np.quantile(multiples, np.linspace(0, 1, quantiles))
+        return cls(mix, widths, upward, multiples, relative, float(zero_size))
 
     def around(
         self, origins: Origins, forecasts: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The bounds that should hold `level` percent of actual values."""
-        measures = _completed(_measures(origins), self.relative_change)
+        lower, upper = self._around(origins, forecasts, level)
+        groups = np.searchsorted(self.short_lengths, _history_lengths(origins))
+        for group, intervals in enumerate(self.short):
+            if (rows := groups == group).any():
+                bounds = intervals.around(origins.take(rows), forecasts[rows], level)
+                lower[rows], upper[rows] = bounds
+        return lower, upper
+
+    def _around(
+        self, origins: Origins, forecasts: np.ndarray, level: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        measures = _completed(_measures(origins), self.relative_change, self.zero_size)
         count = len(self.multiples)
         ranks = np.arange(count + 1) / (count + 1)
         multiple = np.interp(level / 100, ranks, np.concatenate([[0], self.multiples]))
@@ -61,6 +118,53 @@ class Intervals(Part):
         reach = _noise(measures, self.mix, forecasts) * self.widths * (multiple + beyond)
         lower = np.maximum(forecasts - reach / self.upward, origins.floor[:, None])
         return lower, forecasts + reach * self.upward
+
+
+def _history_lengths(origins: Origins) -> np.ndarray:
+    """The steps of history, or only its values where they are too few for a model."""
+    return np.where(origins.observed < FEWEST_VALUES, origins.observed, origins.lengths)
+
+
+def _excerpts(panel: Panel) -> tuple[list[int], Origins]:
+    """Short pieces of the series, and the longest length of each group of them.
+
+    Series that began late lend their first steps, since a launch may differ from what follows.
+    """
+    season, lengths = panel.seasons[0], panel.lengths
+    # Longer histories are like those of the backtests. A forecast changes once it sees a season.
+    ordered = np.sort(lengths)
+    typical = ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
+    ladder = SHORT_LENGTHS if panel.horizon <= 40 else (1, 2, 4, 10, 28)  # long ones cost more
+    bounds = sorted({*ladder, *((season - 1, 2 * season - 1) if season > 6 else ())})
+    bounds = [most for most in bounds if most <= typical / 2]
+    late = np.flatnonzero(panel.first_steps > np.quantile(panel.first_steps, 0.1) + season)
+    random, pieces = np.random.default_rng(0), [np.empty((3, 0), np.int64)]
+    for least, most in pairwise([0, *bounds]):
+        count = EXCERPTS if most < FEWEST_VALUES else MODELLED_EXCERPTS
+        count = max(min(count, 20 * count // panel.horizon), count // 4)
+        room = np.maximum(lengths - most, 0)
+        launches = random.permutation(late[room[late] > 0])[:count]
+        others = random.choice(len(room), count - len(launches), p=room / room.sum())
+        skipped = np.concatenate([0 * launches, random.integers(room[others])])
+        sizes = random.integers(least + 1, most + 1, count)
+        pieces.append(np.stack([np.concatenate([launches, others]), sizes, skipped]))
+    excerpts = Origins(panel, *np.unique(np.hstack(pieces), axis=1))
+    begun = ~np.isnan(panel.values[panel.starts[excerpts.series] + excerpts.skipped])
+    return bounds, excerpts.take(begun & ~np.isnan(excerpts.answers()).all(axis=1))
+
+
+def _forecast(excerpts: Origins, vote: Vote) -> np.ndarray:
+    """The vote's forecasts, with each excerpt's mean in place of a slow member's."""
+    shape = len(excerpts), excerpts.panel.horizon
+    forecasts = settle(excerpts, np.full(shape, np.nan)).reshape(shape)
+    if (modelled := excerpts.observed >= FEWEST_VALUES).any():
+        origins, means = excerpts.take(modelled), forecasts[modelled]
+        votes = [
+            means if each.family in SLOW_FAMILIES else each.predict(origins).reshape(means.shape)
+            for each in vote.members
+        ]
+        forecasts[modelled] = combine(vote.rule, votes, [each.weight for each in vote.members])
+    return forecasts
 
 
 def _measures(origins: Origins) -> np.ndarray:
@@ -91,7 +195,8 @@ def _measures(origins: Origins) -> np.ndarray:
     return np.vstack(parts)
 
 
-def _completed(measures: np.ndarray, relative_change: float) -> np.ndarray:
+def _completed(measures: np.ndarray, relative_change: float, zero_size: float) -> np.ndarray:
+    measures[measures[:, _SIZE] == 0, _SIZE] = zero_size
     guesses = relative_change * measures[:, _SIZE, None]
     steps = np.where(np.isnan(measures[:, :3]), guesses, measures[:, :3])
     stand_ins = np.hstack([steps, steps, np.full((len(steps), 3), relative_change)])
@@ -120,7 +225,8 @@ def _fit_mix(measures: np.ndarray, forecasts: np.ndarray, sizes: np.ndarray) -> 
         surprise = sizes / noise + 1e-12
         surprise /= np.bincount(steps, surprise)[steps] / np.bincount(steps)[steps]
         surprise = np.minimum(surprise, 8)
-        mix *= ((surprise / surprise.mean() @ parts + 1e-9) / (parts.sum(axis=0) + 1e-9)) ** 2
+        change = (surprise / surprise.mean() @ parts + 1e-9) / (parts.sum(axis=0) + 1e-9)
+        mix *= np.maximum(change, 0.01) ** 2  # or a weight could round to zero
     return mix
 
 

@@ -14,8 +14,10 @@ from automl.phrases import did_you_mean, listing
 from automl.series.clock import Clock, local_zone
 from automl.series.covariates import find_covariate
 from automl.series.frequency import find_frequency
+from automl.series.grid import history_ends
 from automl.series.layout import Layout, Rows
 from automl.series.observations import Observations
+from automl.series.tables import future_rows
 from automl.settings.base import flag
 from automl.settings.columns import ColumnType
 from automl.settings.sweep import Settings
@@ -24,7 +26,8 @@ MANY_ABSENT = 0.1
 _USABLE_TYPES = ("number", "category", "boolean")
 
 
-def discover(table: pd.DataFrame, settings: Settings) -> tuple[Layout, Observations, list[Finding]]:
+def discover(table: pd.DataFrame, settings: Settings) -> tuple[Layout, Rows, list[Finding]]:
+    """The table's layout, its parsed rows, and what the user should know of them."""
     assert settings.target is not None and settings.horizon is not None
     _check_names(table, settings)
     target, ids = settings.target, settings.id_columns
@@ -39,23 +42,11 @@ def discover(table: pd.DataFrame, settings: Settings) -> tuple[Layout, Observati
         rows.times, rows.series, settings.frequency, bool(settings.aggregate)
     )
 
-    future = rows.times > rows.times[valued].max()
-    # With one id column, the id says nothing that the series' own history does not.
-    skipped = {target, time.name, *(ids if len(ids) == 1 else [])}
-    covariates = [
-        covariate
-        for name, column in rows.table.items()
-        if name not in skipped
-        and (
-            covariate := find_covariate(column, rows.series, future, name in settings.known_columns)
-        )
-    ]
-    used = {target, time.name, *ids, *(covariate.name for covariate in covariates)}
     layout = Layout(
-        schema.select(name for name in schema.names if name in used),
+        schema,
         target,
         ids,
-        covariates,
+        [],
         clock,
         frequency,
         tuple(dict.fromkeys(settings.seasons)) or frequency.seasons,
@@ -65,7 +56,27 @@ def discover(table: pd.DataFrame, settings: Settings) -> tuple[Layout, Observati
         settings.holidays,
     )
     observations = layout.observe(rows)
+    known = {*settings.known_columns, *_given_ahead(layout, rows, observations)}
+    # With one id column, the id says nothing that the series' own history does not.
+    skipped = {target, time.name, *(ids if len(ids) == 1 else [])}
+    covariates = [
+        covariate
+        for name, column in rows.table.items()
+        if name not in skipped and (covariate := find_covariate(column, rows.series, name in known))
+    ]
+    used = {target, time.name, *ids, *(covariate.name for covariate in covariates)}
+    gaps = settings.gaps or _gaps(observations.with_values())
+    layout = replace(layout.without(set(schema.names) - used), covariates=covariates, gaps=gaps)
+
     findings = []
+    waiting = rows.table[rows.times > rows.times[valued].max()]
+    if early := [name for name in layout.columns("past") if waiting[name].notna().any()]:
+        message = (
+            f"The rows after the last value of {target!r} hold {listing(early)}, but not for the "
+            "whole horizon, so those count as past only. If you will have their future values, "
+            "name them in --known-columns."
+        )
+        findings.append(Finding("partial_future", early, message))
     if strays := [column.name for column in layout.schema.columns if column.lenient]:
         message = f"Cells of stray text count as blank in {listing(strays)}."
         findings.append(Finding("stray_text", strays, message))
@@ -90,8 +101,27 @@ def discover(table: pd.DataFrame, settings: Settings) -> tuple[Layout, Observati
             f"{len(empty):,} series have no value, so no forecast: {observations.names(empty)}."
         )
         findings.append(Finding("empty_series", ids, message))
-    observations = observations.with_values()
-    return replace(layout, gaps=settings.gaps or _gaps(observations)), observations, findings
+    return layout, rows, findings
+
+
+def _given_ahead(layout: Layout, rows: Rows, observations: Observations) -> list[str]:
+    """The columns that future rows fill up to the horizon, for most of the current series.
+
+    Rows that stop short of it are history whose target is blank or has not been reported yet.
+    """
+    _, last = observations.extent()
+    if observations.steps.max() <= last.max():
+        return []
+    ends = np.full(len(last), last.max() + 1)
+    ends[last > -(2**62)] = history_ends(observations.with_values(), layout)
+    series, steps, _ = future_rows(layout, observations, ends)
+    current = (last > last.max() - layout.horizon)[series]
+    wanted = pd.MultiIndex.from_arrays([series[current], steps[current]])
+    ahead = np.flatnonzero((at := layout.frequency.steps(rows.times)) >= ends[rows.series])
+    filled = rows.table.iloc[ahead].notna().groupby([rows.series[ahead], at[ahead]]).any()
+    filled = filled.reindex(wanted, fill_value=False)
+    final = filled.iloc[layout.horizon - 1 :: layout.horizon]
+    return list(filled.columns[(filled.mean() > 0.5) & (final.mean() > 0.5)])
 
 
 def _check_names(table: pd.DataFrame, settings: Settings) -> None:
@@ -127,7 +157,7 @@ def _schema(table: pd.DataFrame, settings: Settings) -> tuple[Schema, Column]:
     if len(times) != 1 or times[0].type not in ("date", "number"):
         hint = f" These hold dates: {listing(column.name for column in dates)}." if dates else ""
         raise SettingsError(f"Name the column of dates or step numbers with --time-column.{hint}")
-    time = times[0]
+    time = replace(times[0], markers=())  # step 999 is a time, whatever --missing says
     if time.type == "date":
         time = replace(time, zone=local_zone(table, time, settings, settings.time_zone))
     usable = [c for c in columns if c.type in _USABLE_TYPES and c.name != time.name]

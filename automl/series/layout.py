@@ -1,7 +1,8 @@
 """How a table is read as series: learned once, then applied to every later table."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ class Rows:
     """A table's parsed rows that have a time, sorted by series and then by time."""
 
     table: pd.DataFrame
+    positions: np.ndarray  # in the table as it was given
     keys: list[list[str]]
     labels: list[list[Any]]
     series: np.ndarray
@@ -51,6 +53,7 @@ class Rows:
         )
         return cls(
             parsed.iloc[rows].reset_index(drop=True),
+            rows,
             [[_key(cell) for cell in key] for key in keys],
             [[_label(cell) for cell in label] for label in labels],
             series,
@@ -91,6 +94,13 @@ class Layout(Part):
     def columns(self, role: Role) -> list[str]:
         return [covariate.name for covariate in self.covariates if covariate.role == role]
 
+    def without(self, names: Collection[str]) -> Self:
+        return replace(
+            self,
+            schema=self.schema.select(name for name in self.schema.names if name not in names),
+            covariates=[each for each in self.covariates if each.name not in names],
+        )
+
     def show(self, time: Any) -> str:
         if self.frequency.unit == "number":
             return str(time)
@@ -100,11 +110,14 @@ class Layout(Part):
 
     def read(self, table: pd.DataFrame, options: ReadOptions, needed: list[str]) -> Observations:
         """A later table, which may lack any column but the time, the ids and `needed`."""
+        return self.observe(self.parse(table, options, needed))
+
+    def parse(self, table: pd.DataFrame, options: ReadOptions, needed: list[str]) -> Rows:
         wanted = {*self.id_columns, self.clock.column, *needed, *table.columns}
         parsed = self.schema.select(n for n in self.schema.names if n in wanted).parse(
             table, options
         )
-        return self.observe(Rows.of(table, parsed, self.id_columns, self.clock))
+        return Rows.of(table, parsed, self.id_columns, self.clock)
 
     def observe(self, rows: Rows) -> Observations:
         series, steps = rows.series, self.frequency.steps(rows.times)

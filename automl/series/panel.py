@@ -55,12 +55,14 @@ class Origins:
     panel: Panel
     series: np.ndarray
     lengths: np.ndarray
+    skipped: np.ndarray | int = 0  # first steps that are hidden, as if a series had begun later
 
     def __len__(self) -> int:
         return len(self.series)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, series=self.series[rows], lengths=self.lengths[rows])
+        skipped = self.skipped[rows] if isinstance(self.skipped, np.ndarray) else self.skipped
+        return replace(self, series=self.series[rows], lengths=self.lengths[rows], skipped=skipped)
 
     def batches(self, size: int) -> Iterator[Self]:
         size = max(size, 1)
@@ -69,7 +71,7 @@ class Origins:
     @property
     def steps(self) -> np.ndarray:
         """The first step that each forecasts."""
-        return self.panel.first_steps[self.series] + self.lengths
+        return self.panel.first_steps[self.series] + self.skipped + self.lengths
 
     @property
     def floor(self) -> np.ndarray:
@@ -101,7 +103,7 @@ class Origins:
 
     def reduce(self, operation: np.ufunc, source: np.ndarray) -> np.ndarray:
         """`operation` over each origin's whole history of `source`."""
-        bounds = np.column_stack([self.panel.starts[self.series], self._slots]).ravel()
+        bounds = np.column_stack([self._slots - self.lengths, self._slots]).ravel()
         return operation.reduceat(source, bounds)[::2] if len(self) else source[:0]
 
     @cached_property
@@ -132,7 +134,7 @@ class Origins:
 
     @property
     def _slots(self) -> np.ndarray:
-        return self.panel.starts[self.series] + self.lengths
+        return self.panel.starts[self.series] + self.skipped + self.lengths
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

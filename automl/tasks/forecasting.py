@@ -15,7 +15,8 @@ from automl.families.forecasting.base import FEWEST_VALUES, LocalFamily, PanelSh
 from automl.metrics.base import Metric
 from automl.metrics.custom import choose_metric
 from automl.metrics.forecasting import METRICS, ForecastTruth
-from automl.phrases import listing
+from automl.phrases import count, listing
+from automl.series.checks import check_columns, find_test_overlap
 from automl.series.discovery import discover
 from automl.series.grid import build_panel, history_ends
 from automl.series.layout import Layout
@@ -55,6 +56,7 @@ class Forecasting(Task):
     findings: list[Finding]
     level: float
     seed: int
+    overlap: np.ndarray  # the table positions of the rows that the test table took away
     held_out: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
@@ -66,14 +68,36 @@ class Forecasting(Task):
         self.shrinkage = EVEN_ODDS_FORECASTS / (EVEN_ODDS_FORECASTS + self.shape.origins)
 
     @classmethod
-    def plan(cls, table: pd.DataFrame, settings: Settings) -> Self:
+    def plan(cls, table: pd.DataFrame, settings: Settings, layout: Layout | None = None) -> Self:
+        """A `layout` from an earlier plan is used as it is, without checking its columns."""
         settings.refuse(_TABLE_OPTIONS, "forecasts")
         if settings.test_fraction:
             raise SettingsError(
                 "A forecast cannot be tested on a random share of rows: "
                 "put the last steps in a table of their own and pass it as --test."
             )
-        layout, observations, findings = discover(table, settings)
+        findings: list[Finding] = []
+        stored = layout is not None
+        if layout is None:
+            layout, rows, findings = discover(table, settings)
+        else:
+            rows = layout.parse(table, settings, layout.schema.names)
+        held_out, overlap = None, np.empty(0, np.intp)
+        if settings.test is not None:
+            held_out = read_table(settings.test, settings)
+            overlap = find_test_overlap(rows, layout.read(held_out, settings, []), layout)
+        if len(overlap):
+            table = table.iloc[np.delete(np.arange(len(table)), overlap)]
+            rows = layout.parse(table, settings, [])
+            message = (
+                f"The test table starts within the history, so training leaves out "
+                f"{count(len(overlap), 'row')} from its first step on, and keeps {len(table):,}."
+            )
+            findings.append(Finding("test_overlap", [], message))
+        if not stored:
+            checked, leaks = check_columns(table, rows, layout, settings)
+            layout, findings = layout.without(leaks), checked + findings
+        observations = layout.observe(rows).with_values()
         panel = build_panel(observations, layout, history_ends(observations, layout))
         backtests = Backtests.plan(panel, layout.horizon, settings.folds)
         truth = backtests.scored.truth()
@@ -88,7 +112,6 @@ class Forecasting(Task):
         )
         metric = choose_metric(settings, METRICS, _default_metric(shape, truth))
         findings += _unusual_series(panel, observations, layout)
-        held_out = None if settings.test is None else read_table(settings.test, settings)
         if held_out is not None:
             # A test table that cannot be scored should say so before the search.
             against_actuals(layout, observations, held_out, settings)
@@ -96,6 +119,7 @@ class Forecasting(Task):
             *(layout, observations, panel, backtests, truth, shape, metric, findings),
             level=settings.level,
             seed=settings.seed,
+            overlap=overlap,
             held_out=held_out,
         )
 
@@ -115,6 +139,8 @@ class Forecasting(Task):
         absent = max(self.shape.rows - int(history.sum()), 0)
         meaning = "zero" if layout.gaps == "zero" else "unknown"
         lines.append(f"Absent rows ({absent:,}) count as {meaning} (--gaps {layout.gaps}).")
+        if len(self.overlap):
+            lines.append(f"Left out for the test: {count(len(self.overlap), 'row')}.")
         treatments = {
             "Static": layout.columns("static"),
             "Known in advance": layout.columns("known"),

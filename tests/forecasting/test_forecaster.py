@@ -122,3 +122,64 @@ def test_backtests_follow_each_other_and_report_the_table_s_own_values():
     joined = points.merge(PAST, on=["store", "date"])
     assert len(joined) == 84
     assert joined.actual.tolist() == joined.units.tolist()
+
+
+def made_up_values(kind, series, random):
+    """87 steps of series that differ in size and in noise."""
+    size, noise = random.lognormal(0, [[[1]], [[0.4]]], (2, series, 1))
+    noise = noise * random.standard_normal((series, 87))
+    wave = np.sin(2 * np.pi * (np.arange(87) / 7 + random.random((series, 1))))
+    shapes = {"walk": noise.cumsum(axis=1), "seasonal": 10 * wave + noise, "noise": 3 * noise}
+    if kind == "counts":
+        return random.poisson(2 * size, noise.shape).astype(float)
+    return size * (np.exp(noise / 2) if kind == "skewed" else 100 + shapes[kind])
+
+
+def last_values(values, lengths, first_store=0):
+    """A table of each series' last `lengths` values before step 80."""
+    stores, steps = np.nonzero(np.arange(80) >= 80 - lengths[:, None])
+    dates = pd.Timestamp("2023-01-02") + pd.to_timedelta(steps, "D")
+    return pd.DataFrame(
+        {"store": stores + first_store, "date": dates, "units": values[stores, steps]}
+    )
+
+
+def covered(forecast, values):
+    actual = pd.Series(values[:, 80:].ravel(), forecast.index)
+    return actual.between(forecast.lower, forecast.upper)
+
+
+@pytest.mark.parametrize("short_in_sweep", [0, 300])
+@pytest.mark.parametrize("kind", ["noise", "walk", "seasonal", "skewed", "counts"])
+def test_intervals_of_new_series_hold_their_level(kind, short_in_sweep):
+    random = np.random.default_rng(0)
+    lengths = np.concatenate([np.full(150, 80), random.integers(1, 21, short_in_sweep)])
+    model = forecaster(last_values(made_up_values(kind, len(lengths), random), lengths), "theta")
+    lengths = np.repeat([1, 2, 3, 6, 12, 20, 80], 400)
+    values = made_up_values(kind, len(lengths), random)
+    history = last_values(values, lengths, first_store=1000)
+    for level, slack in [(50, 0.09), (80, 0.07), (95, 0.04)]:
+        forecast = model.predict(history=history, level=level).query("store >= 1000")
+        shares = covered(forecast, values).groupby(np.repeat(lengths, 7)).mean()
+        np.testing.assert_allclose(shares, level / 100, atol=slack)
+
+
+def test_intervals_of_new_series_follow_earlier_launches():
+    random = np.random.default_rng(0)
+    lengths = np.concatenate([np.full(200, 80), random.integers(12, 60, 1000), np.full(300, 2)])
+    values = 100 + random.standard_normal((len(lengths), 87))
+    age = np.arange(87) - (80 - lengths[:, None])
+    values[200:] *= np.minimum((1 + age[200:]) / 8, 1)
+    forecast = forecaster(last_values(values, lengths), "naive").predict(level=90)[-2100:]
+    assert covered(forecast, values[-300:]).mean() == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bounds_are_finite_on_small_ragged_tables(seed):
+    random = np.random.default_rng(seed)
+    lengths = np.append([80, 30], random.integers(1, 30, random.integers(0, 3) ** 3))
+    values = random.poisson(random.lognormal(-1, 2, (len(lengths), 1)), (len(lengths), 87))
+    table = last_values(np.where(random.random(values.shape) < seed / 15, np.nan, values), lengths)
+    forecast = forecaster(table, "average").predict()
+    assert forecast.prediction.between(forecast.lower, forecast.upper).all()
+    assert np.isfinite(forecast.upper).all()
