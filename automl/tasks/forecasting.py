@@ -87,7 +87,7 @@ class Forecasting(Task):
             held_out = read_table(settings.test, settings)
             overlap = find_test_overlap(rows, layout.read(held_out, settings, []), layout)
         if len(overlap):
-            table = table.iloc[np.delete(np.arange(len(table)), overlap)]
+            table = _without(table, overlap)
             rows = layout.parse(table, settings, [])
             message = (
                 f"The test table starts within the history, so training leaves out "
@@ -148,6 +148,10 @@ class Forecasting(Task):
         }
         lines += [f"{how}: {listing(names, 30)}." for how, names in treatments.items() if names]
         return lines + ([f"Holidays: {layout.holidays}."] if layout.holidays else [])
+
+    def without_test_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table that was planned, as far as it is trained on."""
+        return _without(table, self.overlap)
 
     def normalise(self, params: Params) -> Params:
         seasons, same = self.panel.seasons, dict(params)
@@ -210,6 +214,10 @@ class Forecasting(Task):
         }
         rows = identify(self.layout, self.observations, series, steps + scored.steps_ahead)
         return pd.concat([rows, pd.DataFrame(columns)], axis=1)
+
+
+def _without(table: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
+    return table.iloc[np.delete(np.arange(len(table)), positions)]
 
 
 def _inverse(scale: np.ndarray) -> np.ndarray:
