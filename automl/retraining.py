@@ -70,7 +70,8 @@ def retrain(
     result = Retraining(_fit(old, task, settings))
     result.notes = [f"Guardrail ({each.check}): {each.message}" for each in task.findings]
     if task.held_out is not None:
-        _compare(result, old, task, settings.reading(), interface.after_seeing(table))
+        catch_up = interface.after_seeing(task.without_test_rows(table))
+        _compare(result, old, task, settings.reading(), catch_up)
         _judge(result, task, given.only_if_better)
     if given.out is not None:
         result.model.save(given.out)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from automl.data.read import read_table
 from automl.metrics.forecasting import DECILES, WITH_INTERVALS
-from automl.model.base import Card, Model
+from automl.model.base import Card, Model, warn_caller
 from automl.model.intervals import Intervals
 from automl.model.vote import Vote
 from automl.series.grid import build_panel, history_ends
@@ -46,6 +46,19 @@ class Forecaster(Model):
     def predict(self, rows: Any = None, **options: Any) -> pd.DataFrame:
         """The id columns, the time column, `prediction`, `lower` and `upper`."""
         chosen = ForecastPredictOptions.of(options)
+        # Read once, since a source may be a stream or a slow query.
+        rows, options["history"] = (
+            None if source is None else read_table(source, chosen)
+            for source in (rows, chosen.history)
+        )
+        forecast = self.predict_quietly(rows, **options)
+        warn_caller(self.warnings(rows, **options))
+        return forecast
+
+    predict_table = predict
+
+    def predict_quietly(self, rows: Any = None, **options: Any) -> pd.DataFrame:
+        chosen = ForecastPredictOptions.of(options)
         observations = self._updated(rows, chosen)
         ends = history_ends(observations, self.layout)
         series, steps, times = future_rows(self.layout, observations, ends)
@@ -57,9 +70,6 @@ class Forecaster(Model):
         return identify(self.layout, observations, series, steps, times).assign(
             prediction=forecasts[cells], lower=lower[cells], upper=upper[cells]
         )
-
-    def predict_table(self, rows: Any = None, **options: Any) -> pd.DataFrame:
-        return self.predict(rows, **options)
 
     def future(self, **options: Any) -> pd.DataFrame:
         """The rows of the next forecast, with an empty column for each that is known in advance."""

@@ -88,7 +88,7 @@ class _Forecasts(Interface):
 
     def answer(self, rows: pd.DataFrame | None, **options: Any) -> dict[str, Any]:
         rows = rows if rows is not None and len(rows) else None
-        return dict(self.model.predict(rows, **options).items())
+        return dict(self.model.predict_quietly(rows, **options).items())
 
     def example(self) -> pd.DataFrame:
         layout = self.model.layout

@@ -80,6 +80,10 @@ class Task(ABC):
         """The task that a trial trains on, and where each of this one's points stands in it."""
         return self, slice(None)
 
+    def without_test_rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The history from which an older forecaster should forecast the test rows."""
+        return table
+
     def normalise(self, params: Params) -> Params:
         """The parameters without those that change nothing on this data, so repeats are seen."""
         return params

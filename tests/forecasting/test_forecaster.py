@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import mean_pinball_loss
 
-from automl.errors import DataError
+from automl.errors import DataError, DataWarning
 from tests.forecasting.made_up import forecaster, plan, sales
 
 TABLE = sales(days=161)
@@ -39,9 +39,9 @@ def test_newer_history_moves_the_forecast_on(as_rows):
 def test_a_series_that_came_after_the_sweep_is_forecast(name):
     model = forecaster(PAST, name, folds=2)
     newcomer = PAST[PAST.store == "s1"].assign(store="a newcomer")
-    forecast = model.predict(history=newcomer).groupby("store").prediction
+    with pytest.warns(DataWarning, match="no newer history.*'s0'"):
+        forecast = model.predict(history=newcomer).groupby("store").prediction
     np.testing.assert_allclose(forecast.get_group("a newcomer"), forecast.get_group("s1"), 1e-5)
-    assert "'s0'" in model.warnings(history=newcomer)[0]
 
 
 def test_missing_future_values_are_named_and_the_template_supplies_them():
@@ -55,8 +55,8 @@ def test_missing_future_values_are_named_and_the_template_supplies_them():
     forecast = model.predict(template.assign(promo=NEXT_WEEK.promo.to_numpy()))
     np.testing.assert_allclose(forecast.prediction, NEXT_WEEK.units, atol=6)
     # A test file has the answers too: they are not looked at.
-    pd.testing.assert_frame_equal(model.predict(NEXT_WEEK.assign(units=1e9)), forecast)
-    assert "ignored" in model.warnings(NEXT_WEEK)[0]
+    with pytest.warns(DataWarning, match="ignored"):
+        pd.testing.assert_frame_equal(model.predict(NEXT_WEEK.assign(units=1e9)), forecast)
 
 
 def test_history_and_future_rows_may_share_a_table():
@@ -159,7 +159,7 @@ def test_intervals_of_new_series_hold_their_level(kind, short_in_sweep):
     values = made_up_values(kind, len(lengths), random)
     history = last_values(values, lengths, first_store=1000)
     for level, slack in [(50, 0.09), (80, 0.07), (95, 0.04)]:
-        forecast = model.predict(history=history, level=level).query("store >= 1000")
+        forecast = model.predict_quietly(history=history, level=level).query("store >= 1000")
         shares = covered(forecast, values).groupby(np.repeat(lengths, 7)).mean()
         np.testing.assert_allclose(shares, level / 100, atol=slack)
 

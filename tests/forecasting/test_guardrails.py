@@ -158,5 +158,5 @@ def test_large_numbers_keep_their_small_steps():
     known = ["promo", "opened"]
     model = forecaster(table[DAYS_LEFT >= 7], "regression", known_columns=known)
     future = table[DAYS_LEFT < 7]
-    np.testing.assert_allclose(model.predict(future).prediction, future.units, atol=10)
+    np.testing.assert_allclose(model.predict_quietly(future).prediction, future.units, atol=10)
     assert model.layout.covariates[0].offset == 0
