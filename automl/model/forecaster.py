@@ -1,5 +1,6 @@
 """A saved forecaster: the vote, the history that it forecasts from, and its intervals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.read import read_table
+from automl.families.forecasting.seasonal_naive import SeasonalNaive
 from automl.metrics.forecasting import DECILES, WITH_INTERVALS
 from automl.model.base import Card, Model, warn_caller
 from automl.model.intervals import Intervals
@@ -82,7 +84,14 @@ class Forecaster(Model):
         """Every metric, and the share of actual values that the intervals cover."""
         chosen = ForecastPredictOptions.of(options)
         scored, outputs = self.forecast_actuals(read_table(rows, chosen), chosen)
-        return {name: score(scored.truth(), outputs) for name, score in WITH_INTERVALS.items()}
+        truth = scored.truth()
+        return {name: score(truth, outputs) for name, score in self.metrics().items()}
+
+    def metrics(self) -> dict[str, Callable[..., float]]:
+        return WITH_INTERVALS | self._custom_scores()
+
+    def baseline(self) -> Self:
+        return self._with_only("seasonal_naive", SeasonalNaive())
 
     def forecast_actuals(
         self, table: pd.DataFrame, options: ForecastPredictOptions

@@ -1,20 +1,29 @@
 """Stores what a run was given, and builds its task again from that."""
 
 import hashlib
-from dataclasses import dataclass
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from automl.data.dataset import encode, inspect
+from automl.data.findings import Finding
 from automl.data.snapshot import read_snapshot, write_snapshot
 from automl.data.sources import describe_source
 from automl.errors import StorageError, untrusted
+from automl.files import atomic_path
+from automl.model.file import load_model
+from automl.parts import read_archive, write_archive
 from automl.run.assembly import plain_settings
 from automl.run.folder import RunFolder, RunInfo
 from automl.settings.sweep import Settings, read_toml
-from automl.tasks.base import Task
-from automl.tasks.planning import plan_task
+from automl.tasks.base import Plan, Task
+from automl.tasks.planning import plan_task, task_of
+from automl.tasks.tabular import Tabular
 
 
 @dataclass
@@ -38,6 +47,7 @@ def store_job(folder: RunFolder, job: Job, source: Any) -> None:
     write_snapshot(job.table, folder.data_file)
     if job.settings.test is not None and task.held_out is not None:
         write_snapshot(task.held_out, folder.test_file)
+    store_plan(folder, task)
     folder.write_json(folder.guardrails_file, [vars(finding) for finding in task.findings])
     info = RunInfo(
         describe_source(source),
@@ -63,4 +73,57 @@ def restore_job(folder: RunFolder, changes: dict[str, Any], trust: bool = False)
     test = {"test": read_snapshot(folder.test_file)} if folder.test_file.exists() else {}
     settings = Settings.of(info.settings | test | changes)
     table = read_snapshot(folder.data_file)
-    return Job(table, settings, plan_task(table, settings))
+    if folder.plan_file.exists():
+        plan = read_archive(folder.plan_file, "plan")["plan"]
+        task = plan_task(table, settings, plan)
+        same = task.to_plan().digest == plan.digest
+    else:
+        task = _task_of_format_1(folder, table, settings, trust)
+        same = _fits_its_trials(folder, task, trust)
+    if not same:
+        raise StorageError(
+            f"The data of {folder.path} is not encoded here as it was for its trials, so they "
+            "cannot be used again. Its model still works; for more, start a new sweep."
+        )
+    with suppress(OSError, ValueError, TypeError):
+        task.findings = [
+            Finding(**each) for each in json.loads(folder.guardrails_file.read_bytes())
+        ]
+    return Job(table, settings, task)
+
+
+def store_plan(folder: RunFolder, task: Task) -> None:
+    with atomic_path(folder.plan_file) as partial:
+        write_archive(partial, {"plan": task.to_plan()})
+
+
+def _task_of_format_1(
+    folder: RunFolder, table: pd.DataFrame, settings: Settings, trust: bool
+) -> Task:
+    """Format 1 stored no plan. Its folds were shuffled, and only its model holds the encoding."""
+    model: Any = load_model(folder.path, trust) if folder.model_file.exists() else None
+    if settings.horizon:
+        return plan_task(table, settings, model and Plan(model.layout, [], ""))
+    seen = inspect(table, options := settings.model_copy(update={"split": "random", "test": None}))
+    if model is not None:
+        seen = replace(seen, encoder=model.encoder, target=model.target or seen.target)
+    return task_of(encode(table, options, replace(seen, test=settings.test)), settings)
+
+
+def _fits_its_trials(folder: RunFolder, task: Task, trust: bool) -> bool:
+    """Whether the last trial scores as recorded and, if no model gave the encoder, predicts so."""
+    trials, predictions = folder.kept(folder.journal.trials())
+    if not trials:
+        return True
+    predicted = predictions[(trial := trials[-1]).model]
+    if len(predicted) != len(task.truth):
+        return False
+    if isinstance(task, Tabular) and not folder.model_file.exists():
+        predictors = folder.trial_predictors(trial.model, trust)
+        points = task.left_out_by(len(predictors)) == len(predictors) - 1
+        with suppress(Exception):
+            again = predictors[-1].predict(task.dataset.features.take(task.scored_rows[points]))
+            # Early stopping may have scored another stage than the stored one.
+            return bool(np.abs(again - predicted[points]).mean() <= 0.2 * predicted.std() + 1e-6)
+        return False
+    return bool(np.isclose(task.surrogate().total(predicted), trial.loss, rtol=1e-3))

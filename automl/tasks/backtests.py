@@ -10,6 +10,7 @@ import pandas as pd
 
 from automl.errors import DataError
 from automl.metrics.forecasting import ForecastTruth
+from automl.parts import Part
 from automl.series.grid import build_panel, history_ends
 from automl.series.layout import Layout
 from automl.series.observations import Observations
@@ -120,6 +121,30 @@ class Backtests:
     def between(self, first: int, stop: int) -> Scored:
         rows = slice(self.origin_bounds[first], self.origin_bounds[stop])
         return Scored(self.scored.origins.take(rows), self.scored.mask[rows])
+
+
+@dataclass(frozen=True)
+class StoredBacktests(Part):
+    """`Backtests` without their panel, and the table's rows that the test table took away."""
+
+    series: np.ndarray
+    lengths: np.ndarray
+    window_steps: int
+    cutoffs: list[int]
+    origin_bounds: np.ndarray
+    fold_windows: list[int]
+    overlap: np.ndarray
+
+    @classmethod
+    def of(cls, tests: Backtests, overlap: np.ndarray) -> Self:
+        origins = tests.scored.origins
+        windows = tests.window_steps, tests.cutoffs, tests.origin_bounds, tests.fold_windows
+        return cls(origins.series, origins.lengths, *windows, overlap)
+
+    def backtests(self, panel: Panel) -> Backtests:
+        scored = Scored.of(Origins(panel, self.series, self.lengths), self.window_steps)
+        windows = self.window_steps, self.cutoffs, self.origin_bounds, self.fold_windows
+        return Backtests(scored, *windows)
 
 
 def against_actuals(

@@ -24,8 +24,8 @@ FINER_FOLDS, FINER_FOLDS_COST = "finer_folds", 2.2
 class Plan(Part):
     """What a run stores to build its task again: the encoding, the folds, and a hash of both."""
 
-    encoding: Part
-    folds: list[Part]
+    encoding: Any  # a table's `Preparation`, or the `Layout` of series
+    folds: list[Any]
     digest: str
 
 

@@ -24,8 +24,8 @@ from automl.series.observations import Observations
 from automl.series.panel import Origins, Panel
 from automl.series.tables import identify
 from automl.settings.sweep import Settings
-from automl.tasks.backtests import Backtests, against_actuals, scales
-from automl.tasks.base import Task
+from automl.tasks.backtests import Backtests, StoredBacktests, against_actuals, scales
+from automl.tasks.base import Plan, Task, digest
 
 # Up to this many steps of history, a global model is trained twice, to see more of it.
 CHEAP_HISTORY = 5000
@@ -68,8 +68,14 @@ class Forecasting(Task):
         self.shrinkage = EVEN_ODDS_FORECASTS / (EVEN_ODDS_FORECASTS + self.shape.origins)
 
     @classmethod
-    def plan(cls, table: pd.DataFrame, settings: Settings, layout: Layout | None = None) -> Self:
-        """A `layout` from an earlier plan is used as it is, without checking its columns."""
+    def plan(
+        cls,
+        table: pd.DataFrame,
+        settings: Settings,
+        layout: Layout | None = None,
+        windows: StoredBacktests | None = None,
+    ) -> Self:
+        """A stored run's `layout` and `windows` are used as they are, without any check."""
         settings.refuse(_TABLE_OPTIONS, "forecasts")
         if settings.test_fraction:
             raise SettingsError(
@@ -85,6 +91,9 @@ class Forecasting(Task):
         held_out, overlap = None, np.empty(0, np.intp)
         if settings.test is not None:
             held_out = read_table(settings.test, settings)
+        if windows is not None:
+            overlap = windows.overlap
+        elif held_out is not None and not stored:
             overlap = find_test_overlap(rows, layout.read(held_out, settings, []), layout)
         if len(overlap):
             table = _without(table, overlap)
@@ -99,7 +108,10 @@ class Forecasting(Task):
             layout, findings = layout.without(leaks), checked + findings
         observations = layout.observe(rows).with_values()
         panel = build_panel(observations, layout, history_ends(observations, layout))
-        backtests = Backtests.plan(panel, layout.horizon, settings.folds)
+        if windows is None:
+            backtests = Backtests.plan(panel, layout.horizon, settings.folds)
+        else:
+            backtests = windows.backtests(panel)
         truth = backtests.scored.truth()
         shape = PanelShape(
             rows=int(panel.lengths.sum()),
@@ -122,6 +134,10 @@ class Forecasting(Task):
             overlap=overlap,
             held_out=held_out,
         )
+
+    def to_plan(self) -> Plan:
+        hashed = digest(self.panel.values, self.panel.known, self.panel.past, self.truth.values)
+        return Plan(self.layout, [StoredBacktests.of(self.backtests, self.overlap)], hashed)
 
     def describe(self) -> list[str]:
         layout, panel = self.layout, self.panel

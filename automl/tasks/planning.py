@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from automl.data.dataset import Dataset, Preparation, prepare, prepare_again
+from automl.data.dataset import Dataset, prepare, prepare_again
 from automl.settings.sweep import Settings
 from automl.tasks.base import Plan, Task
 from automl.tasks.classification import Classification
@@ -16,12 +16,13 @@ def plan_task(table: pd.DataFrame, settings: Settings, stored: Plan | None = Non
     if settings.horizon:
         from automl.tasks.forecasting import Forecasting
 
-        return Forecasting.plan(table, settings)
+        return Forecasting.plan(
+            table, settings, *([stored.encoding, *stored.folds] if stored else [])
+        )
     if settings.task == Clustering.name:
         Clustering.check(settings)
     if stored is None:
         return task_of(prepare(table, settings), settings)
-    assert isinstance(stored.encoding, Preparation)
     return task_of(prepare_again(table, settings, stored.encoding), settings, stored.folds)
 
 

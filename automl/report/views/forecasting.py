@@ -10,7 +10,6 @@ import pandas as pd
 
 from automl.errors import DataError, SettingsError
 from automl.metrics.forecasting import (
-    WITH_INTERVALS,
     ForecastTruth,
 )
 from automl.model.forecaster import Forecaster
@@ -94,7 +93,7 @@ def measure(model: Forecaster, table: pd.DataFrame, options: PredictOptions, ori
         origin,
         _NOUN,
         subject=f"{model.layout.target!r}, {model.layout.horizon} steps ahead,",
-        metrics=WITH_INTERVALS,
+        metrics=model.metrics(),
         units=units,
         scored=scored,
         level=level,
