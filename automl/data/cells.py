@@ -15,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from automl.parts import Part
+
 # A plain list stands in for a Series when there are few rows: pandas costs more than the work.
 Cells: TypeAlias = pd.Series | list[Any]
 
@@ -34,11 +36,22 @@ BOOLEAN_WORDS = LOGICAL_WORDS | {
     **dict.fromkeys(["no", "n", "f"], False),
 }
 NUMBER_TYPES = (numbers.Real, Decimal, np.bool_)
+MAX_EXACT = 2**53  # beyond it, different integers become the same float
+CENSORED = r"^\s*(?:[<>]=?|[≤≥])\s*"  # before a value that lies beyond a limit, as in <5
 
 _THREADED_ROWS = 50_000
 _FRACTION = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+|,\d{1,2}|,\d{4,})"
 _IS_FRACTION = re.compile(_FRACTION).fullmatch
 _MAY_CHANGE = rf"^$|^ | $|  |[^ -~]|^{_FRACTION}$|^(?i:true|false)$"
+
+
+@dataclass(frozen=True)
+class Notation(Part):
+    """How a column writes its numbers, apart from the decimal mark. Empty fields are not known."""
+
+    clock: tuple[float, ...] = ()  # what 1:00 and 1:00:00 are worth
+    currencies: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()  # those that stand for true and false
 
 
 @dataclass(frozen=True)
@@ -49,12 +62,19 @@ class Reading:
     unread: list[str] = field(default_factory=list)  # distinct cells that made no sense
     unread_rows: int = 0
     convention: str | None = None  # the decimal mark or date order, where one showed
+    notation: Notation = Notation()
 
 
 def is_missing(cell: Any) -> bool:
     if isinstance(cell, float | np.floating | Decimal | np.datetime64):
         return bool(cell != cell)
     return cell is None or cell is pd.NA or cell is pd.NaT
+
+
+def is_long_integer(cell: Any) -> bool:
+    """Whether a cell is a whole number that a float may not hold exactly."""
+    exact = isinstance(cell, numbers.Integral) or (isinstance(cell, Decimal) and cell.is_finite())
+    return exact and abs(cell) >= MAX_EXACT and cell == int(cell)
 
 
 def canonical(cell: Any) -> str | None:
@@ -70,8 +90,8 @@ def canonical(cell: Any) -> str | None:
         return None
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
-    if isinstance(cell, numbers.Integral):
-        return str(cell)
+    if isinstance(cell, numbers.Integral) or is_long_integer(cell):
+        return str(int(cell))
     if isinstance(cell, numbers.Real | Decimal):
         return str(int(float(cell))) if float(cell).is_integer() else repr(float(cell))
     if isinstance(cell, datetime.datetime):

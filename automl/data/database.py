@@ -1,6 +1,7 @@
 """Reads the result of a SQL query."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,9 @@ from automl.errors import DataError, SettingsError, require_extra
 _FETCH_ROWS = 50_000
 
 
-def read_database(url: str, query: str | None, rows: int | None) -> Iterator[pd.DataFrame]:
+def read_database(
+    url: str, query: str | None, rows: int | None
+) -> Generator[pd.DataFrame, None, None]:
     name = describe_source(url)
     if not query:
         raise SettingsError(
@@ -48,7 +51,11 @@ def read_database(url: str, query: str | None, rows: int | None) -> Iterator[pd.
 def _fetch(url: str, query: str, rows: int) -> Iterator[pd.DataFrame]:
     import sqlalchemy
 
-    address = sqlalchemy.make_url(url.replace("postgres://", "postgresql://", 1))
+    address = sqlalchemy.make_url(url)
+    if address.drivername in ("postgres", "postgresql"):
+        # SQLAlchemy's own default is psycopg2 up to 2.0 and psycopg after, whichever is installed.
+        driver = next(filter(find_spec, ("psycopg", "psycopg2")), "psycopg")
+        address = address.set(drivername=f"postgresql+{driver}")
     is_sqlite = address.get_backend_name() == "sqlite"
     # SQLite would create a file that is not there.
     if is_sqlite and "uri" not in address.query and not Path(address.database or "").is_file():

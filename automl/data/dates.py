@@ -58,9 +58,12 @@ _DAY_ZERO = np.datetime64("1899-12-30")
 _UNIT = "datetime64[us]"
 _MOST_FORMATS = 6
 AS_GIVEN = "as given"
+# No locale writes month.day.year, so plain "month-first" is not applied to such dates.
+MONTH_FIRST_WITH_DOTS = "month-first, also with dots"
 
-# Given a cell such as 01/02/2024 that nothing in its column explains, answers with the order.
-Settle = Callable[[str], str | None]
+# Given a cell such as 01/02/2024 that nothing in its column explains, and whether the column
+# has dots for slashes, answers with the order.
+Settle = Callable[[str, bool], str | None]
 
 
 def read_dates(cells: Cells, order: str | None, settle: Settle, zone: str | None) -> Reading:
@@ -120,17 +123,16 @@ def _year_first(text: pa.Array, order: str | None, settle: Settle) -> tuple[pa.A
         days_first, months_first = ((a > 12) & (b <= 12)).sum(), ((b > 12) & (a <= 12)).sum()
         if days_first != months_first:
             order = "day-first" if days_first > months_first else "month-first"
-        elif dotted:
-            order = "day-first"  # no locale writes month.day.year
         elif (a != b).any():
-            order = settle(written[int((a != b).argmax())].as_py())
+            order = settle(written[int((a != b).argmax())].as_py(), dotted)
     day, month = (a, b) if order == "day-first" else (b, a)
     year = np.where(year < 100, year + np.where(year < 50, 2000, 1900), year)
     fields = [pa.array(part).cast(text.type) for part in (year, month, day)]
     date = pc.binary_join_element_wise(*fields, pa.scalar("-", text.type))
     joined = pc.binary_join_element_wise(date, parts.field("time"), pa.scalar("", text.type))
-    # Dotted dates say nothing about how another file orders dates with slashes.
-    return pc.replace_with_mask(text, two_way, joined), None if dotted else order
+    if dotted:  # day first, they say nothing about how another file orders dates with slashes
+        order = MONTH_FIRST_WITH_DOTS if order == "month-first" else None
+    return pc.replace_with_mask(text, two_way, joined), order
 
 
 def _split_offsets(text: pa.Array) -> tuple[pa.Array, np.ndarray]:

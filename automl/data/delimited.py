@@ -2,20 +2,21 @@
 
 import codecs
 import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from automl.data.cells import matches
 from automl.data.layout import HEAD_ROWS, Layout, find_layout, tidy
 from automl.data.limits import MOST_ROW_BYTES, check_shape
 from automl.data.style import add_hints, hints
@@ -32,6 +33,7 @@ _ENCODINGS = {
 }
 _BLOCK_BYTES = 2**22
 _SAMPLE_BYTES = 2**16
+_LOOKAHEAD_LINES = 200
 
 
 @dataclass(frozen=True)
@@ -113,13 +115,19 @@ def _inspect(path: Path, name: str, options: ReadOptions) -> _Sheet:
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
         raise SettingsError(f"--separator must be one character, or tab; got {separator!r}.")
     padded = separator == " " or f'{separator} "' in head
-    reader = _records(lines, separator, padded)
-    records, ends = [], [0]
-    for record in islice(reader, HEAD_ROWS):
-        records.append(record)
-        ends.append(reader.line_num)
-    check_shape(0, max(map(len, records)), name)
-    layout = find_layout(records, options.header)
+
+    def lay_out(width: int, guess: Layout | None) -> tuple[Layout, list[list[str]], list[int]]:
+        reader, records, ends = _Reader(lines, separator, padded, width, guess), [], [0]
+        for record in islice(reader, HEAD_ROWS):
+            records.append(record)
+            ends.append(reader.lines_read)
+        check_shape(0, max(map(len, records)), name)
+        return find_layout(records, options.header), records, ends
+
+    layout, records, ends = lay_out(0, None)  # no line has this width, so no quote is stray
+    if ends[-1] > len(records):
+        widths = Counter(len(_split(line, separator, padded)) for line in lines if line.strip())
+        layout, records, ends = lay_out(widths.most_common(1)[0][0], layout)
     width = len(layout.header) if layout.header else max(map(len, records[layout.start :]))
     return _Sheet(path, name, encoding, separator, padded, layout, ends[layout.start], width)
 
@@ -128,6 +136,79 @@ def _records(lines: Any, separator: str, padded: bool, strict: bool = False) -> 
     if separator == " ":
         lines = (line.strip() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
+
+
+def _split(line: str, separator: str, padded: bool) -> list[str]:
+    """The cells of one line, in which a quote that does not enclose a cell is text."""
+    line, mark = line.strip() if separator == " " else line.rstrip("\r\n"), re.escape(separator)
+    if '"' not in line and not padded:
+        return line.split(separator)
+    cell = rf'{" *" * padded}(?:"((?:[^"]|"")*+)"|([^{mark}]*)){mark}'
+    return [
+        quoted.replace('""', '"') or bare for quoted, bare in re.findall(cell, line + separator)
+    ]
+
+
+@dataclass
+class _Reader:
+    """A csv.reader that keeps the rows after a stray quote, which would all become one cell."""
+
+    lines: Iterable[str]
+    separator: str
+    padded: bool
+    width: int
+    layout: Layout | None = None
+    lines_read: int = 0
+    first_stray: int = 0  # a line number
+    unclosed: bool = False  # whether the lines ended inside a quote
+
+    def __iter__(self) -> Iterator[list[str]]:
+        rest, again, taken = iter(self.lines), deque[str](), list[str]()
+
+        def feed() -> Iterator[str]:
+            while line := again.popleft() if again else next(rest, ""):
+                taken.append(line)
+                yield line
+                if len(taken) == _LOOKAHEAD_LINES and self._is_stray(taken):
+                    return
+            self.unclosed = bool(taken)
+
+        reader = _records(feed(), self.separator, self.padded)
+        while (record := next(reader, None)) is not None:
+            if (len(taken) > 1 or self.unclosed) and self._is_stray(taken):
+                record = _split(taken[0], self.separator, self.padded)
+                again.extendleft(taken[:0:-1])
+                del taken[1:]
+                self.first_stray, self.unclosed = self.first_stray or self.lines_read + 1, False
+                reader = _records(feed(), self.separator, self.padded)
+            self.lines_read += len(taken)
+            taken.clear()
+            yield record
+
+    def share_of_rows(self, lines: list[str]) -> float:
+        """The share of the first lines that are rows on their own; 0 if the very first is not."""
+        fits = []
+        for line in filter(str.strip, lines[:_LOOKAHEAD_LINES]):
+            row = _split(line, self.separator, self.padded)
+            fits.append(len(row) == self.width and (not self.layout or self.layout.fits(row)))
+            if not fits[0]:
+                break
+        return sum(fits) / max(len(fits), 1)
+
+    def _is_stray(self, lines: list[str]) -> bool:
+        """Whether the lines that a quote has joined are rows, and not the lines of one cell."""
+        if (share := self.share_of_rows(lines)) <= 0.5:
+            return False
+        try:  # a quote still open is closed here, so that only a misplaced one fails
+            closing = ['"'] if self.unclosed or len(lines) == _LOOKAHEAD_LINES else []
+            next(_records(lines + closing, self.separator, self.padded, strict=True))
+        except csv.Error:
+            return True
+        if self.unclosed and self.first_stray:
+            return True
+        # Valid CSV is overruled only by more rows than a text would resemble by chance.
+        chance = 1 if self.separator == "\t" else 2 if self.layout and self.layout.measured else 5
+        return self.width > 1 and share >= 0.9 and sum(map(bool, map(str.strip, lines))) > chance
 
 
 def _separator(lines: list[str]) -> str:
@@ -140,7 +221,14 @@ def _separator(lines: list[str]) -> str:
     def agreement(separator: str) -> float:
         if not any(separator in line for line in lines):
             return 0
-        widths = Counter(len(record) for record in _records(lines, separator, True) if record)
+        records = list(_records(lines, separator, True))
+        if len(records) == len(lines):
+            return score(records)
+        # A stray quote may have joined the lines.
+        return max(score(records), score(_split(x, separator, True) for x in lines if x.strip()))
+
+    def score(records: Iterable[list[str]]) -> float:
+        widths = Counter(len(record) for record in records if record)
         several = [count for width, count in widths.items() if width > 1]
         if sum(several) <= widths.total() / 2:
             return 0
@@ -181,8 +269,7 @@ def _batches(
     if not sheet.padded:
         try:
             for batch in _regular_batches(sheet, schema, at_once):
-                # A quote that never closes swallows the following lines into the last cell.
-                if len(batch) and re.search("[\r\n]", batch[-1][-1].as_py() or ""):
+                if _may_hide_rows(batch, sheet):
                     break
                 done += len(batch)
                 yield batch
@@ -194,6 +281,30 @@ def _batches(
     while block := list(islice(records, 20_000)):
         columns = zip(*block, strict=True)
         yield pa.record_batch([[cell or None for cell in cells] for cells in columns], schema)
+
+
+def _may_hide_rows(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
+    """Whether a quote that never closes, or a stray one, may have swallowed lines."""
+    if len(batch) and re.search("[\r\n]", batch[-1][-1].as_py() or ""):
+        return True
+    reader = _Reader([], sheet.separator, sheet.padded, sheet.width, sheet.layout)
+    mark = rf"\x{ord(sheet.separator):02x}"
+
+    def fields(count: int) -> str:
+        return rf"[^{mark}\r\n]*(?:{mark}[^{mark}\r\n]*){{{count - 1}}}"
+
+    for j, cells in enumerate(batch.columns):
+        # Searching the raw bytes for line ends is many times faster than searching cell by cell.
+        if np.frombuffer(cells.buffers()[2] or b"", np.uint8).min(initial=255) > ord("\r"):
+            continue
+        # The end of a row, and then a whole row or the start of one.
+        rows = rf"(?:(?s:.*[\r\n])?{fields(sheet.width)}[\r\n]|{fields(j + 1)}$)"
+        shape = rf"^{fields(sheet.width - j)}[\r\n]+{rows}" if sheet.width < 100 else r"[\r\n]"
+        before, after = sheet.separator * j, sheet.separator * (sheet.width - 1 - j)
+        for cell in cells.filter(matches(cells, shape)).to_pylist():
+            if reader.share_of_rows(re.split("[\r\n]+", before + cell + after)) > 0.5:
+                return True
+    return False
 
 
 def _regular_batches(sheet: _Sheet, schema: pa.Schema, at_once: bool) -> Iterator[pa.RecordBatch]:
@@ -221,11 +332,11 @@ def _regular_batches(sheet: _Sheet, schema: pa.Schema, at_once: bool) -> Iterato
 def _fitted_records(sheet: _Sheet, notes: list[str]) -> Iterator[list[str]]:
     """Records made as wide as the table. Only empty cells may be cut off."""
     with sheet.path.open(encoding=sheet.encoding, newline="") as file:
-        lines = _Lines(file, sheet.skipped_lines)
-        reader = _records(lines, sheet.separator, sheet.padded)
+        lines = islice(file, sheet.skipped_lines, None)
+        reader = _Reader(lines, sheet.separator, sheet.padded, sheet.width, sheet.layout)
         line, noted = sheet.skipped_lines + 1, False
         for record in reader:
-            if lines.exhausted:
+            if reader.unclosed:
                 raise DataError(f"{sheet.name}, line {line:,}: a quote opens and never closes.")
             if any(cell.strip() for cell in record[sheet.width :]):
                 raise DataError(
@@ -238,18 +349,8 @@ def _fitted_records(sheet: _Sheet, notes: list[str]) -> Iterator[list[str]]:
                     f"Line {line:,} has {len(record)} of {sheet.width} fields. In such lines the "
                     "last columns count as missing; check that the file is complete."
                 )
+            if reader.first_stray == line - sheet.skipped_lines:
+                notes.append(f"Line {line:,} has a stray quote. Such quotes are read as text.")
             if record:
                 yield (record + [""] * sheet.width)[: sheet.width]
-            line = sheet.skipped_lines + reader.line_num + 1
-
-
-class _Lines:
-    """Lines that remember whether the reader asked for one past the end, as inside a quote."""
-
-    def __init__(self, file: io.TextIOBase, skipped: int) -> None:
-        self._lines = islice(file, skipped, None)
-        self.exhausted = False
-
-    def __iter__(self) -> Iterator[str]:
-        yield from self._lines
-        self.exhausted = True
+            line = sheet.skipped_lines + reader.lines_read + 1

@@ -5,7 +5,7 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,29 @@ def _read_folder(path: Path, name: str, rows: int | None) -> Frames:
     if not any(path.rglob("*.parquet")):
         raise DataError(f"{name} is a folder without Parquet files. Name one file.")
     parts = pyarrow.dataset.dataset(path, partitioning="hive")
+    # Left alone, Arrow takes the first file's columns and types for those of all.
+    schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
+    types: dict[str, set[pa.DataType]] = {}
+    for field in chain.from_iterable(schemas):
+        types.setdefault(field.name, set()).add(field.type)
+    schema = pa.schema({column: _common_type(found) for column, found in types.items()})
+    parts = pyarrow.dataset.dataset(path, schema, partitioning="hive")
     _check_size(parts.count_rows(), parts.schema, name, rows)
     if rows is None:
         yield from_arrow(parts.to_table())
     else:
         yield from (from_arrow(pa.table(batch)) for batch in parts.to_batches(batch_size=rows))
+
+
+def _common_type(types: set[pa.DataType]) -> pa.DataType:
+    """A type that holds the values of all these; failing any other, text."""
+    if len(types) > 1:
+        types = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types}
+    try:
+        schemas = [pa.schema({"": kind}) for kind in sorted(types, key=str)]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.large_string()
 
 
 def _check_size(count: int, schema: pa.Schema, name: str, rows: int | None) -> None:
@@ -67,7 +85,7 @@ def read_feather(path: Path, name: str, options: ReadOptions, rows: int | None) 
 
 
 def read_workbook(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -77,15 +95,18 @@ def read_workbook(path: Path, name: str, options: ReadOptions, rows: int | None)
     if options.sheet is not None and options.sheet not in book.sheet_names:
         hint = did_you_mean(options.sheet, book.sheet_names)
         raise DataError(f"{name} has no sheet {options.sheet!r}.{hint}")
-    for sheet in [options.sheet] if options.sheet else book.sheet_names:
+    hidden = [s.name for s in book.sheets_metadata if s.visible != SheetVisibleEnum.Visible]
+    visible = [sheet for sheet in book.sheet_names if sheet not in hidden]
+    for sheet in [options.sheet] if options.sheet else visible:
         cells = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
         if cells := [[_sheet_cell(cell) for cell in row] for row in cells]:
             break
     else:
-        raise DataError(f"{name} is empty.")
+        hint = f" To read a hidden sheet ({listing(hidden)}), pass --sheet." if hidden else ""
+        raise DataError(f"{name} is empty.{hint}")
     layout = find_layout(cells[:HEAD_ROWS], options.header)
     frame = narrowed(next(tidy([from_rows(cells[layout.start :], range(len(cells[0])))], layout)))
-    if options.sheet is None and (others := [s for s in book.sheet_names if s != sheet]):
+    if options.sheet is None and (others := [s for s in visible if s != sheet]):
         note = f"Read sheet {sheet!r}. To read another ({listing(others)}), pass --sheet."
         add_hints(frame, notes=[*hints(frame)["notes"], note])
     yield frame

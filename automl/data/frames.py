@@ -1,12 +1,13 @@
 """Makes pandas frames from other containers without changing a cell."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from automl.data.cells import MAX_EXACT, is_long_integer
 from automl.data.layout import unique_names
 
 
@@ -18,13 +19,24 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
     for name, column in zip(table.column_names, table.columns, strict=True):
         # As floats, long identifiers would lose digits and the label 1 would become 1.0.
         if column.null_count and pa.types.is_integer(column.type):
-            frame[name] = column.cast(pa.int64()).to_pandas(types_mapper=lambda _: pd.Int64Dtype())
+            dtype = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
+            frame[name] = column.to_pandas(types_mapper={column.type: dtype}.get)
     return frame
 
 
 def from_rows(rows: Sequence[Sequence[Any]], names: Sequence[Any]) -> pd.DataFrame:
     """A frame of Python objects, which `narrowed` can make compact."""
     return pd.DataFrame(rows, columns=names, dtype=object)
+
+
+def from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    frame = pd.DataFrame(columns)
+    for name, cells in columns.items():
+        # One None makes pandas turn a list of integers into floats.
+        floated = isinstance(cells, list | tuple) and frame[name].dtype.kind == "f"
+        if floated and frame[name].abs().max() >= MAX_EXACT:
+            frame[name] = _narrowed(pd.Series(cells, frame.index, object))
+    return frame
 
 
 def narrowed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -37,6 +49,8 @@ def narrowed(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _narrowed(cells: pd.Series) -> pd.Series:
     kind = pd.api.types.infer_dtype(cells)
+    if kind == "mixed-integer-float" and any(map(is_long_integer, cells)):
+        return cells
     complete = not cells.hasnans
     dtype = {
         "string": "str",

@@ -1,6 +1,7 @@
 """Decides what kind of thing a column holds."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,10 @@ import pyarrow.compute as pc
 
 from automl.data.cells import (
     BOOLEAN_WORDS,
+    CENSORED,
+    MAX_EXACT,
     MISSING_WORDS,
+    Notation,
     Reading,
     among,
     arrow_text,
@@ -36,6 +40,11 @@ _KEY_WORDS = {"id", "key", "uuid", "guid", "zip", "zipcode", "postcode"}
 _SERIAL_WORDS = {"no", "nr", "num", "number", "index", "idx", "code", "row", "serial", "ref"}
 _UNNAMED = re.compile(r"col1|Unnamed: 0(\.\d+)?|\.\.\.1|#")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# OrderDate and date_of_birth name dates; sales_to_date and due_date_balance name amounts.
+_DATE_NAME = re.compile(
+    r"(?!.*\b(?:to|till?|until|thru|through|by|on|at|per|for|since|from|as of|before|after) )"
+    r"(?:.* )?date(?: time)?|date (?:(?:of|first|last) .*|\w+ed)"
+)
 _CODE = r"^0\d+$|^\d{16,}$"
 
 
@@ -45,13 +54,18 @@ class Typed(NamedTuple):
     zone: str | None = None
     lenient: bool = False
     unit: str | None = None
+    notation: Notation = Notation()
 
 
 def infer_column(
     name: str, cells: pd.Series, style: Style, forced: ColumnType | None, keep: bool
 ) -> Typed:
     kind = forced or written_type(cells)
-    unit = shared_unit(_sample(cells)) if _may_have_unit(name, cells, kind, forced) else None
+    unit = (
+        shared_unit(_uncensored_sample(cells))
+        if _may_have_unit(name, cells, kind, forced)
+        else None
+    )
     if unit:
         reading = style.numbers(name, without_unit(cells, unit))
         if forced or not reading.unread or _strays_are_slips(reading):
@@ -70,7 +84,8 @@ def infer_column(
         reading = _read(name, cells, style, kind)
         if kind == "number" and _are_day_numbers(name, reading.values):
             kind, reading = "date", _read(name, cells, style, "date")
-        if not reading.unread or _strays_are_slips(reading):
+        are_codes = kind == "boolean" and _are_codes(reading.notation.words)
+        if not are_codes and (not reading.unread or _strays_are_slips(reading)):
             return _typed(_refine(name, kind, reading, keep), reading)
     return Typed(_label_type(name, cells, keep))
 
@@ -80,7 +95,7 @@ def written_type(cells: pd.Series) -> ColumnType | None:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return None
     if cells.dtype.kind in "fium":
-        return "number"
+        return None if cells.dtype.kind in "iu" and _are_long_labels(cells) else "number"
     if cells.dtype.kind in "bM":
         return "boolean" if cells.dtype.kind == "b" else "date"
     sample = _sample(cells)
@@ -90,14 +105,18 @@ def written_type(cells: pd.Series) -> ColumnType | None:
         return "number"
     if among(sample, BOOLEAN_WORDS).all():
         return "boolean"
-    if (
+    if censored := matches(sample, CENSORED).any():
+        sample = _uncensored_sample(cells)
+    if not len(sample) or (
         matches(sample, r"(?i)[\d\x{FF10}-\x{FF19}]|^-?inf$").mean() < _READABLE
         or matches(sample, _CODE).any()
     ):
         return None
-    numbers = read_numbers(pd.Series(sample, dtype="str"), None, lambda _: ".")
+    numbers = read_numbers(pd.Series(sample, dtype="str"), None, lambda _: ".", Notation())
     if numbers.unread_rows <= (1 - _READABLE) * len(sample):
-        return "number"
+        # Beside a few small counts, ">3" is one more category.
+        varied = len(sample.unique()) > min(5, len(sample) / 2) or matches(sample, r"[.,]\d").any()
+        return "number" if varied or not censored else None
     if matches(sample, DATE_SHAPE).mean() >= _READABLE:
         return "date"
     return None
@@ -116,12 +135,37 @@ def _may_have_unit(
 
 
 def _are_day_numbers(name: str, values: np.ndarray) -> bool:
-    """Whether a column named as a date holds a spreadsheet's day counts, from 1927 to 2091."""
-    if "date" not in map(str.lower, _WORD.findall(name)):
+    """Whether a column named as a date holds a spreadsheet's day counts, from 1927 to 2050."""
+    if not _DATE_NAME.fullmatch(" ".join(_WORD.findall(name)).lower()):
         return False
     return bool(
-        np.fmin.reduce(values, initial=1e5) >= 10_000 and np.fmax.reduce(values, initial=0) < 70_000
+        np.fmin.reduce(values, initial=1e5) >= 10_000 and np.fmax.reduce(values, initial=0) < 55_154
     )
+
+
+def _are_codes(words: tuple[str, ...]) -> bool:
+    """Whether booleans would merge different codes, such as F and N. Y and yes are one."""
+    sides = [[word for word in words if BOOLEAN_WORDS[word] == truth] for truth in (False, True)]
+    return any(
+        len({word[0] for word in side}) > 1 and (min(map(len, side)) == 1 or not all(sides))
+        for side in sides
+    )
+
+
+def _are_long_labels(cells: pd.Series) -> bool:
+    """Whether integers are too long for floats to tell apart. Times in nanoseconds are not."""
+    if not cells.count() or -MAX_EXACT < cells.min() <= cells.max() < MAX_EXACT:
+        return False
+    values = pd.Series(cells.dropna().unique())
+    return values.astype(np.float64).nunique() < 0.99 * len(values)
+
+
+def _uncensored_sample(cells: pd.Series) -> pa.Array:
+    """A sample without cells such as <5, however many of them there are."""
+    if not matches(sample := _sample(cells), CENSORED).any():
+        return sample
+    text = arrow_text(cells).drop_null()
+    return _sample(pd.Series(text.filter(~matches(text, CENSORED)), dtype="str"))
 
 
 def _sample(cells: pd.Series) -> pa.Array:
@@ -136,7 +180,7 @@ def _read(name: str, cells: pd.Series, style: Style, kind: ColumnType) -> Readin
 
 def _typed(kind: ColumnType, reading: Reading) -> Typed:
     zone = zone_name(reading.values) if kind == "date" else None
-    return Typed(kind, reading.convention, zone, bool(reading.unread))
+    return Typed(kind, reading.convention, zone, bool(reading.unread), None, reading.notation)
 
 
 def _strays_are_slips(reading: Reading) -> bool:
@@ -172,7 +216,7 @@ def _refine(name: str, kind: ColumnType, reading: Reading, keep: bool) -> Column
 
 
 def _label_type(name: str, cells: pd.Series, keep: bool) -> ColumnType:
-    codes, labels = factorize(take(cells, spread(len(cells), _UNIQUENESS_ROWS)))
+    codes, labels = factorize(take(cells, _random_rows(len(cells))))
     if len(labels) <= 1:
         codes, labels = factorize(cells)
     filled = int((codes >= 0).sum())
@@ -180,9 +224,23 @@ def _label_type(name: str, cells: pd.Series, keep: bool) -> ColumnType:
         return "constant"
     if _is_prose(name, labels, filled):
         return "text"
+    if keep or not _hardly_repeat(codes, labels):
+        return "category"
+    # A sample holds few of a large table's repeats, so any at all call for a full count.
+    sure = len(codes) == len(cells) or len(labels) == filled
+    return "identifier" if sure or _hardly_repeat(*factorize(cells)) else "category"
+
+
+def _hardly_repeat(codes: np.ndarray, labels: pa.Array) -> bool:
+    filled = (codes >= 0).sum()
     # Whether a mostly blank column is filled at all may matter, even if no value repeats.
-    unique = len(labels) >= max(_UNIQUE * filled, 10) and filled >= 0.9 * len(codes)
-    return "identifier" if unique and not keep else "category"
+    return len(labels) >= max(_UNIQUE * filled, 10) and filled >= 0.9 * len(codes)
+
+
+@lru_cache(1)
+def _random_rows(rows: int) -> np.ndarray:
+    """Sorted positions. Evenly spread ones would never meet the repeats of a sorted table."""
+    return np.sort(np.random.default_rng(0).choice(rows, min(rows, _UNIQUENESS_ROWS), False))
 
 
 def _is_prose(name: str, labels: pa.Array, filled: int) -> bool:

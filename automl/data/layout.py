@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from automl.data.cells import (
+    CENSORED,
     LOGICAL_WORDS,
     MISSING_WORDS,
     arrow_text,
@@ -28,6 +29,7 @@ _MOST_TITLE_ROWS = 50
 _MOST_NOTE_ROWS = 30
 _INSPECTED_COLUMNS = 100  # at each end
 _IS_NUMBER = re.compile(r"[-+($€£¥\u2212 ]*[.,]?\d[\d.,:' \u00a0\u202f]*(?:[eE][-+]?\d+)?[%$€£) ]*")
+_IS_CENSORED = re.compile(CENSORED + _IS_NUMBER.pattern)
 _IS_DATE = re.compile(DATE_SHAPE)
 _IS_REMARK = re.compile(r"\S \S+ \S|: |^#|^\W{3,}$")
 _IS_TOTAL = re.compile(r"(?i)(?:grand )?totals?:?|sum|summe|gesamt")
@@ -42,6 +44,10 @@ class Layout:
     measured: list[int]  # the columns that hold numbers or dates
     filled: float  # how many cells a usual row fills
     titles: int  # rows with text above the table
+
+    def fits(self, row: Row) -> bool:
+        """Whether a row has no words where the table has numbers or dates."""
+        return all(_kind(row[j].strip('"')) != "word" for j in self.measured if j < len(row))
 
 
 def unique_names(names: Iterable[Any]) -> list[str]:
@@ -133,7 +139,8 @@ def _kind(cell: Any) -> str | None:
     if not isinstance(cell, str):
         return None if is_missing(cell) else "value"
     text = cell.strip()
-    if text.lower() in MISSING_WORDS:
+    # <5 may as well name a column as be a value, so like NA it is no evidence of either.
+    if text.lower() in MISSING_WORDS or _IS_CENSORED.fullmatch(text):
         return "missing" if text else None
     if _IS_NUMBER.fullmatch(text) or text.lower() in LOGICAL_WORDS or _IS_DATE.match(text):
         return "value"

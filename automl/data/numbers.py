@@ -1,7 +1,8 @@
-"""Reads numbers as people write them: 1,234.5, 1.234,5, $12, (7), 15% and 08:30."""
+"""Reads numbers as people write them: 1,234.5, 1.234,5, $12, (7), 15%, <5 and 08:30."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import pyarrow.compute as pc
 
 from automl.data.cells import (
     BOOLEAN_WORDS,
+    CENSORED,
     NUMBER_TYPES,
     Cells,
+    Notation,
     Reading,
     among,
     arrow_text,
@@ -25,6 +28,10 @@ from automl.data.cells import (
 )
 
 _CURRENCY = r"(?:(?:US|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł)"
+_LAST_CURRENCY = rf"(?P<sign>{_CURRENCY})[^\p{{Sc}}\pL]*$"
+_CURRENCY_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_CURRENCY_SIGNS |= {"CAD": "C$", "AUD": "A$", "kr.": "kr", "\uffe5": "¥", "\uff04": "$"}
+_SAME_TRUTH = {"t": "y", "y": "t", "f": "n", "n": "f"}
 _GAP = "[ \u00a0\u202f]"
 _GROUP_GAP = "[ \u00a0\u202f'\u2019]"
 _DECORATIONS = [
@@ -51,10 +58,16 @@ _PROBE = 64
 Settle = Callable[[str], str | None]
 
 
-def read_numbers(cells: Cells, mark: str | None, settle: Settle) -> Reading:
-    """Cells as float64. `mark` is the decimal mark, if the user gave one."""
+def read_numbers(
+    cells: Cells, mark: str | None, settle: Settle, notation: Notation | None
+) -> Reading:
+    """Cells as float64. `mark` is the decimal mark, if the user gave one.
+
+    The cells settle what `notation` leaves open. A model of format 1 has none: it reads no
+    censored values, and every time as hours.
+    """
     if isinstance(cells, list):
-        quick = [_plain_number(cell) for cell in cells]
+        quick = [_plain_number(cell, notation) for cell in cells]
         if None not in quick:
             return Reading(np.array(quick, np.float64))
     cells = plain(as_series(cells))
@@ -63,14 +76,14 @@ def read_numbers(cells: Cells, mark: str | None, settle: Settle) -> Reading:
     if cells.dtype.kind == "m":
         return Reading(cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
     if cells.dtype != object:
-        return _read_text(arrow_text(cells), mark, settle)
+        return _read_text(arrow_text(cells), mark, settle, notation)
     # A real number among text must not pass through text, where 1.234 has two meanings.
     objects = cells.to_numpy()
     real = np.array([isinstance(cell, NUMBER_TYPES) for cell in objects], bool)
-    rest = _read_text(arrow_text(cells[~real]), mark, settle)
+    rest = _read_text(arrow_text(cells[~real]), mark, settle, notation)
     values = np.empty(len(cells))
     values[real], values[~real] = objects[real].astype(np.float64), rest.values
-    return Reading(values, rest.unread, rest.unread_rows, rest.convention)
+    return replace(rest, values=values)
 
 
 def shared_unit(text: pa.Array) -> str | None:
@@ -90,23 +103,37 @@ def without_unit(cells: Cells, unit: str | None) -> Cells:
     return cells.str.strip().str.removesuffix(unit).str.strip()
 
 
-def _plain_number(cell: Any) -> float | None:
+def _is_boolean(word: str, notation: Notation | None) -> bool:
+    """Where false is written N, an F is some other code."""
+    known = notation.words if notation else ()
+    return word in BOOLEAN_WORDS and (word in known or _SAME_TRUTH.get(word) not in known)
+
+
+def _plain_number(cell: Any, notation: Notation | None) -> float | None:
     """The value of a cell that needs no context."""
     if isinstance(cell, str):
         if _IS_PLAIN(cell):
             return None if _IS_TWO_WAY(cell) else float(cell)
-        return BOOLEAN_WORDS.get(cell.lower()) if cell else np.nan
+        if _is_boolean(word := cell.lower(), notation):
+            return BOOLEAN_WORDS[word]
+        return None if cell else np.nan
     if isinstance(cell, (float, int, *NUMBER_TYPES)):
         return float(cell)
     return np.nan if is_missing(cell) else None
 
 
-def _read_text(text: pa.ChunkedArray, mark: str | None, settle: Settle) -> Reading:
+def _read_text(
+    text: pa.ChunkedArray, mark: str | None, settle: Settle, notation: Notation | None
+) -> Reading:
     if mark != "," and (reading := _read_plain(text)):
         return reading
     codes, written = distinct(text)
     written = pc.utf8_trim_whitespace(written)
-    bare = _undecorated(written)
+    # Most cells are plain even here, and patterns are slow.
+    decorated = matches(written, r"[^\d.,-]|-$")
+    odd = written.filter(decorated)
+    limits = pc.replace_substring_regex(odd, CENSORED, "") if notation else odd
+    bare = pc.replace_with_mask(written, decorated, _undecorated(limits))
     with_point, with_comma = matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA)
     if mark is None:
         points, commas = (with_point & ~with_comma).sum(), (with_comma & ~with_point).sum()
@@ -121,9 +148,17 @@ def _read_text(text: pa.ChunkedArray, mark: str | None, settle: Settle) -> Readi
     for chosen, grouping in ((with_point, ","), (with_comma, ".")):
         digits = pc.replace_substring(bare.filter(chosen), grouping, "")
         values[:-1][chosen] = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    found = Notation()
     if (other := ~(with_point | with_comma)).any():
-        values[:-1][other] = _read_other(written.filter(other))
-    return Reading(values[codes], *unread_cells(written, np.isnan(values[:-1]), codes), mark)
+        values[:-1][other], found = _read_other(written.filter(other), notation)
+    failed = np.isnan(values[:-1])
+    if notation and len(odd):
+        at = np.flatnonzero(decorated)
+        side = 1.0 * matches(odd, "^[>≥]") - matches(odd, "^[<≤]")
+        at, side = at[side != 0], side[side != 0]
+        values[at] += side * 0.01 * np.where(values[at] == 0, 1, np.abs(values[at]))
+        found = replace(found, currencies=_currencies(odd.filter(~failed[decorated])))
+    return Reading(values[codes], *unread_cells(written, failed, codes), mark, found)
 
 
 def _read_plain(text: pa.ChunkedArray) -> Reading | None:
@@ -142,26 +177,29 @@ def _read_plain(text: pa.ChunkedArray) -> Reading | None:
     return Reading(values)
 
 
-def _undecorated(text: pa.Array) -> pa.Array:
+def _currencies(amounts: pa.Array) -> tuple[str, ...]:
+    signs = pc.extract_regex(amounts.filter(matches(amounts, _CURRENCY)), _LAST_CURRENCY)
+    signs = signs.drop_null().field("sign").unique().to_pylist()
+    return tuple(sorted({_CURRENCY_SIGNS.get(sign, sign) for sign in signs}))
+
+
+def _undecorated(bare: pa.Array) -> pa.Array:
     """Without currency signs, percent signs, accountants' brackets and grouping spaces."""
-    decorated = matches(text, r"[^\d.,-]|-$")
-    if not decorated.any():
-        return text
-    bare = text.filter(decorated)
     bare = pc.if_else(matches(bare, "[\uff10-\uff19]"), pc.utf8_normalize(bare, "NFKC"), bare)
     for pattern, replacement in _DECORATIONS:
         bare = pc.replace_substring_regex(bare, pattern, replacement)
-    bare = pc.if_else(
+    return pc.if_else(
         matches(bare, _SPACED), pc.replace_substring_regex(bare, _GROUP_GAP, ""), bare
     )
-    return pc.replace_with_mask(text, decorated, bare)
 
 
-def _read_other(text: pa.Array) -> np.ndarray:
-    """Booleans as 0 and 1, infinities, and times of day as hours."""
-    values = np.full(len(text), np.nan)
+def _read_other(text: pa.Array, notation: Notation | None) -> tuple[np.ndarray, Notation]:
+    """Booleans as 0 and 1, infinities, times of day and durations."""
+    values, clock = np.full(len(text), np.nan), notation.clock if notation else (1, 1)
+    words = pc.utf8_lower(text.filter(among(text, BOOLEAN_WORDS))).unique().to_pylist()
+    words = sorted(word for word in words if _is_boolean(word, notation))
     for truth in (False, True):
-        values[among(text, (w for w, meaning in BOOLEAN_WORDS.items() if meaning == truth))] = truth
+        values[among(text, (word for word in words if BOOLEAN_WORDS[word] == truth))] = truth
     values[among(text, ["inf", "+inf", "infinity"])] = np.inf
     values[among(text, ["-inf", "-infinity"])] = -np.inf
     clocks = matches(text, _CLOCK)
@@ -172,5 +210,20 @@ def _read_other(text: pa.Array) -> np.ndarray:
         )
         morning, evening = (among(parts.field("half"), [half]) for half in ("am", "pm"))
         hours = np.where(morning | evening, hours % 12 + 12 * evening, hours)
-        values[clocks] = hours + minutes / 60 + seconds / 3600
-    return values
+        read, long = hours + minutes / 60 + seconds / 3600, matches(parts.field("s"), ".")
+        clock = clock or ((1, 1) if (morning | evening).any() else _clock(read[~long], read[long]))
+        values[clocks] = read * np.where(long, clock[1], clock[0])
+    return values, Notation(clock, words=tuple(words))
+
+
+def _clock(short: np.ndarray, long: np.ndarray) -> tuple[float, float]:
+    """What 1:00 and 1:00:00 are worth, from the cells of each form read as hours.
+
+    A stopwatch leaves out the hours until there are any, so its long cells show few of them.
+    """
+    if not len(long):
+        return (1, 60) if short.max() >= 25 else (1, 1)
+    hours = np.median(long)
+    if not len(short):
+        return (1 / 60, 1) if hours < 4 else (1, 1)
+    return (1, 60) if hours < 4 or np.median(short) > 2 * hours else (1, 1)

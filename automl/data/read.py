@@ -3,7 +3,8 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import pyarrow as pa
 from automl.data import formats
 from automl.data.database import read_database
 from automl.data.delimited import read_delimited
-from automl.data.frames import from_arrow
+from automl.data.frames import from_arrow, from_columns
 from automl.data.layout import unique_names
 from automl.data.limits import check_memory, check_shape
 from automl.data.sources import describe_source, is_database, local_file, reason
@@ -77,21 +78,24 @@ def _pieces(frame: pd.DataFrame, rows: int) -> Iterator[pd.DataFrame]:
 
 def _read(source: str, options: ReadOptions, rows: int | None) -> Iterator[pd.DataFrame]:
     name = describe_source(source)
-    database = is_database(source)
-    frames = read_database(source, options.query, rows) if database else None
+    if is_database(source):
+        frames = read_database(source, options.query, rows)
+    else:
+        frames = _read_file(source, name, options, rows)
     empty = True
-    for frame in frames or _read_file(source, name, options, rows):
-        check_shape(len(frame), frame.shape[1], name)
-        add_hints(frame, source=name)
-        empty = False
-        yield frame
+    with closing(frames):  # or a traceback would keep the temporary copy alive
+        for frame in frames:
+            check_shape(len(frame), frame.shape[1], name)
+            add_hints(frame, source=name)
+            empty = False
+            yield frame
     if empty:
         raise DataError(f"{name} is empty.")
 
 
 def _read_file(
     source: str, name: str, options: ReadOptions, rows: int | None
-) -> Iterator[pd.DataFrame]:
+) -> Generator[pd.DataFrame, None, None]:
     with local_file(source, in_memory=rows is None) as (path, suffix):
         try:
             reader = _reader(path, name, suffix)
@@ -144,7 +148,7 @@ def _as_frame(source: Any) -> pd.DataFrame:
     try:
         if isinstance(source, Mapping):
             is_row = not any(pd.api.types.is_list_like(cell) for cell in source.values())
-            return pd.DataFrame([source], dtype=object) if is_row else pd.DataFrame(source)
+            return pd.DataFrame([source], dtype=object) if is_row else from_columns(source)
         if isinstance(source, list | tuple):
             if all(isinstance(row, Mapping) for row in source):
                 return pd.DataFrame(list(source), dtype=object)

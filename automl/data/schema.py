@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from automl.data.cells import Cells, Reading, across_columns, as_series, factorize
+from automl.data.cells import Cells, Notation, Reading, across_columns, as_series, factorize
 from automl.data.inference import infer_column
 from automl.data.numbers import without_unit
 from automl.data.style import Style
@@ -30,12 +31,14 @@ class Column(Part):
     lenient: bool = False  # training data had stray text here, so stray text means missing
     unit: str | None = None  # what follows each number, such as kg
     markers: tuple[float, ...] = ()  # numbers that mean missing
+    notation: Notation | None = None  # None in a model of format 1
 
     def read(self, cells: Cells, style: Style) -> Reading:
         """A column of numbers, booleans or dates, with whatever could not be read."""
         if self.type == "date":
             return style.dates(self.name, cells, self.zone, self.convention)
-        reading = style.numbers(self.name, without_unit(cells, self.unit), self.convention)
+        cells = without_unit(cells, self.unit)
+        reading = style.numbers(self.name, cells, self.convention, self.notation)
         if not self.markers:
             return reading
         marked = (reading.values[:, None] == self.markers).any(axis=1)
@@ -77,7 +80,9 @@ class Schema(Part):
 
         def column(name: str, cells: pd.Series) -> Column:
             typed = infer_column(name, cells, style, types.get(name), name in keep)
-            return Column(name, *typed, markers if typed.type == "number" else ())
+            return Column(
+                name, **typed._asdict(), markers=markers if typed.type == "number" else ()
+            )
 
         return cls(list(across_columns(column, len(table), names, (table[n] for n in names))))
 
@@ -95,9 +100,9 @@ class Schema(Part):
         if absent := [name for name in self.names if name not in position]:
             raise DataError(_absence(absent, set(position) - set(self.names)))
         if len(table) > _FEW_ROWS:
-            return (table[name] for name in self.names)
+            return (_as_learned(column, table[column.name]) for column in self.columns)
         columns = table.to_numpy(object).T.tolist()
-        return (columns[position[name]] for name in self.names)
+        return (_as_learned(column, columns[position[column.name]]) for column in self.columns)
 
     def parse(self, table: pd.DataFrame, options: ReadOptions | None = None) -> pd.DataFrame:
         """Numbers and booleans as float64, dates as datetime64, the rest as canonical strings."""
@@ -117,6 +122,15 @@ class Schema(Part):
                 unused = ", not used" if kind in ("identifier", "constant") else ""
                 lines.append(f"{kind} ({len(names):,}{unused}): {listing(names, 12)}")
         return lines
+
+
+def _as_learned(column: Column, cells: Cells) -> Cells:
+    """A model of format 1 knows long DECIMAL labels by their nearest floats."""
+    if column.notation or column.type != "category":
+        return cells
+    if isinstance(cells, list):
+        return [float(cell) if isinstance(cell, Decimal) else cell for cell in cells]
+    return cells.astype(float) if pd.api.types.infer_dtype(cells) == "decimal" else cells
 
 
 def require_columns(table: pd.DataFrame, names: Iterable[str], option: str) -> None:

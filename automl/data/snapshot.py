@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from automl.data.cells import NUMBER_TYPES, is_missing, is_text, plain
+from automl.data.cells import NUMBER_TYPES, is_long_integer, is_missing, is_text, plain
 from automl.data.frames import from_arrow
 from automl.data.style import add_hints, hints
 from automl.errors import StorageError
@@ -72,8 +72,8 @@ def _tagged(cell: Any) -> str | None:
         return None
     if isinstance(cell, bool | np.bool_):
         return f"b{cell}"
-    if isinstance(cell, int | np.integer):
-        return f"i{cell}"
+    if isinstance(cell, int | np.integer) or is_long_integer(cell):
+        return f"i{int(cell)}"
     if isinstance(cell, NUMBER_TYPES):
         return f"f{float(cell)!r}"
     return f"t{cell.isoformat()}" if isinstance(cell, datetime.datetime) else f"s{cell}"

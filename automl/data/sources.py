@@ -1,5 +1,6 @@
 """Brings any source of bytes to a plain local file, and names it without its credentials."""
 
+import errno
 import os
 import re
 import shutil
@@ -74,12 +75,13 @@ def local_file(source: str, in_memory: bool) -> Iterator[tuple[Path, str]]:
 
         def spool(stream: IO[bytes]) -> Path:
             path = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "table"
+            path.touch(0o600)
             with path.open("wb") as file:
                 while block := stream.read(_BLOCK_BYTES):
                     file.write(block)
                     check_memory(file.tell() * in_memory, name)
                     if shutil.disk_usage(path).free < 4 * _BLOCK_BYTES:
-                        raise DataError(f"{name} does not fit in {tempfile.gettempdir()}.")
+                        raise OSError(errno.ENOSPC, "The disk is nearly full")
             return path
 
         try:
@@ -94,6 +96,11 @@ def local_file(source: str, in_memory: bool) -> Iterator[tuple[Path, str]]:
         except AutoMLError:
             raise
         except Exception as error:  # each file system and codec has errors of its own
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise DataError(
+                    f"There is no space for a copy of {name} in {tempfile.gettempdir()}. "
+                    "Free some, or set TMPDIR to a folder on a larger disk."
+                ) from None
             raise DataError(f"Cannot read {name}: {reason(error, source)}.") from None
         yield path, PurePosixPath(inner_name).suffix.lower()
 

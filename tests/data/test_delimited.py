@@ -167,6 +167,43 @@ def test_chunks_arrive_before_the_file_is_read_through(saved, monkeypatch):
         list(chunks)
 
 
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize("column", [0, 2])
+@pytest.mark.parametrize(
+    "strays",
+    [
+        {300: '"a', 700: '"b'},
+        {300: '"a', 700: '5 inch"'},
+        {0: '"a', 1: '"b', 999: '"c'},
+        {3: '"a', 9: 'b"', 500: '"'},
+        {0: '"a'},
+        {990: '"a'},
+    ],
+)
+def test_stray_quotes_lose_no_rows(saved, monkeypatch, separator, column, strays):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 9000)
+    rows = [["text", "n", "more"], *([f"a {i}", str(i), f"b {i}"] for i in range(1000))]
+    for row, cell in strays.items():
+        rows[row + 1][column] = cell
+    path = saved("".join(separator.join(row) + "\n" for row in rows))
+    table = read_table(path)
+    assert cells(table) == cells(pd.concat(read_chunks(path, rows=150))) == rows
+    assert f"Line {min(strays) + 2} has a stray quote" in hints(table)["notes"][0]
+
+
+def test_cells_of_several_lines_survive_beside_stray_quotes(read):
+    rows = [[str(i), f"row {i}"] for i in range(40)]
+    rows[5][1], rows[20][1] = '"stray', "Dear Ann\nThanks, Bob\nYes, really"
+    rows[30][1] = "long\n" + "one, two\n" * 500 + "end"
+    text = "".join(f'{n},"{cell}"\n' if "\n" in cell else f"{n},{cell}\n" for n, cell in rows)
+    assert cells(read("n,text\n" + text))[1:] == rows
+
+
+def test_censored_cells_are_neither_units_nor_data_in_a_header(read):
+    assert len(read("a,b\n<5,<1\n" + "7,2\n<5,3\n" * 5)) == 11
+    assert list(read("town,<18,>65\nOslo,5,6\nBern,7,8\n").columns) == ["town", "<18", ">65"]
+
+
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     st.lists(st.text('ab ,;"\n\té', max_size=8), min_size=1, max_size=8), st.sampled_from(",;\t|")

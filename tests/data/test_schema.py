@@ -1,4 +1,5 @@
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from automl.data.schema import Schema
+from automl.data.schema import Column, Schema
 from automl.errors import DataError
 from automl.settings.columns import ColumnOptions
 from automl.settings.reading import ReadOptions
@@ -169,6 +170,131 @@ def test_a_spreadsheets_day_numbers_are_dates_under_such_a_name():
     table = pd.DataFrame({"OrderDate": [45292, 45292.5], "salary": [45292, 45293]})
     result = Schema.infer(table).parse(table)
     assert result.iloc[1].tolist() == [pd.Timestamp("2024-01-01 12:00"), 45293]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "date") for name in ["Date", "due date", "date_of_birth", "DateJoined"]),
+        *((name, "number") for name in ["sales_to_date", "PaidToDate", "cost at date"]),
+        *((name, "number") for name in ["due_date_balance", "date_total", "year-to-date"]),
+    ],
+)
+def test_only_the_name_of_a_date_makes_day_numbers(name, kind):
+    assert Schema.infer(pd.DataFrame({name: [45292, 45300, 44000]})).columns[0].type == kind
+
+
+def replayed(training, new, **options):
+    """New cells as a model of the training cells reads them, in a short table and a long one."""
+    schema = Schema.infer(pd.DataFrame({"x": training}), ReadOptions(**options))
+    short, long = (schema.parse(pd.DataFrame({"x": new * n}))["x"].tolist() for n in (1, 40))
+    assert long == short * 40
+    return short
+
+
+def test_censored_values_lie_just_beyond_their_limits():
+    cells = ["<0", "<=0,1", "≤ 0,5", "<5", "5", "7,25", "100", "> 100", "≥1.000,0"]
+    expected = [-0.01, 0.099, 0.495, 4.95, 5, 7.25, 100, 101, 1010]
+    assert parsed(cells).tolist() == pytest.approx(expected)
+    assert replayed(["1.5", "9"], ["<1"]) == [0.99]
+    assert parsed(["<5 mg/L"] * 50 + [f"{i} mg/L" for i in range(5, 20)])[0] == 4.95
+
+
+def test_a_column_may_be_nearly_all_censored():
+    values = parsed(["<5"] * 20_000 + ["6.5", "8.1", "30"])
+    assert values.unique().tolist() == [4.95, 6.5, 8.1, 30]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["<18", "18-65", ">65"],
+        ["<=50K", ">50K"],
+        ["<5", ">=5"],
+        ["1", "2", "3", ">3"],
+        ["F", "N"],
+        ["T", "Y"],
+        ["F", "N", "T"],
+        ["F", "No", "Yes"],
+        ["False", "No"],
+    ],
+)
+def test_bands_and_codes_stay_labels(labels):
+    assert parsed(labels * 30).str.lower().tolist() == [label.lower() for label in labels] * 30
+
+
+def test_a_rare_or_new_code_is_not_merged_into_a_boolean():
+    assert parsed(["Y", "N"] * 20_000 + ["F"]).nunique() == 3
+    assert replayed(["Y", "N", "yes"], ["n", "TRUE", "0"]) == [0, 1, 0]
+    with pytest.raises(DataError, match="should hold booleans, but has 'F'"):
+        replayed(["Y", "N"], ["F"])
+
+
+@pytest.mark.parametrize(
+    ("training", "expected"),
+    [
+        (["55:30", "1:03:30"], {"55:30": 55.5, "1:03:30": 63.5, "9:15": 9.25}),
+        (["2:30", "4:10", "1:03:30"], {"2:30": 2.5, "2:00:00": 120}),
+        (["48:00", "55:30"], {"55:30": 55.5, "1:03:30": 63.5}),
+        (["1:15:00", "1:30:00"], {"45:00": 0.75, "1:15:00": 1.25}),
+        (["08:30", "17:00", "14:15:00"], {"08:30": 8.5, "01:15:00": 1.25}),
+        (["08:30:00", "14:15:00"], {"08:30": 8.5}),
+    ],
+)
+def test_times_have_one_unit_whichever_form_comes_later(training, expected):
+    for cell, value in expected.items():
+        assert replayed(training, [cell]) == [pytest.approx(value)]
+
+
+def test_currencies_never_share_a_scale():
+    assert replayed(["$5", "USD 7", "9"], ["US$3", "4"]) == [3, 4]
+    with pytest.raises(DataError, match=r"mixes the currencies '\$', '¥'. Convert"):
+        parsed(["$5"] * 5000 + ["¥700"])
+    with pytest.raises(DataError, match=r"amounts in '€', but the model learned .* '\$'"):
+        replayed(["$5", "$7"], ["3 EUR"])
+
+
+@pytest.mark.parametrize("training", [["01.02.2024", "03.04.2024"], ["01/02/2024", "03/04/2024"]])
+@pytest.mark.parametrize(("order", "day"), [("month-first", "05-06"), ("day-first", "06-05")])
+def test_the_date_order_option_is_replayed_with_any_mark(training, order, day):
+    for cell in ["05.06.2024", "05/06/2024"]:
+        assert replayed(training, [cell], date_order=order) == [pd.Timestamp(f"2024-{day}")]
+
+
+def test_dotted_dates_are_day_first_unless_dotted_ones_showed_otherwise():
+    assert replayed(["01.31.2024", "02.01.2024"], ["05.06.2024"])[0].month == 5
+    assert replayed(["01/31/2024", "02/01/2024"], ["05.06.2024"])[0].month == 6
+
+
+@pytest.mark.parametrize("kind", [int, Decimal, lambda n: Decimal(f"{n}.00")])
+def test_long_integers_stay_apart(kind):
+    numbers = [2**60 + i % 4 for i in range(40)]
+    assert parsed(list(map(kind, numbers))).tolist() == list(map(str, numbers))
+
+
+def test_times_in_nanoseconds_stay_numbers():
+    assert parsed([17 * 10**17 + i * 10**9 for i in range(40)]).dtype == float
+
+
+@pytest.mark.parametrize("arrange", [np.repeat, np.tile])
+def test_repeats_that_a_sample_hides_make_a_category(arrange):
+    labels = np.char.add("c", np.arange(600_000).astype(str))
+    schema = Schema.infer(pd.DataFrame({"x": arrange(labels, 2)}))
+    assert schema.columns[0].type == "category"
+    assert (
+        Schema.infer(pd.DataFrame({"x": [*labels, *labels[:9000]]})).columns[0].type == "identifier"
+    )
+
+
+def test_columns_of_format_1_read_as_they_did():
+    def old(column, cells):
+        return Schema([column]).parse(pd.DataFrame({"x": cells}))["x"].tolist()
+
+    cells = ["<5", "55:30", "1:30:00", "$2", "¥3", "F", "N"]
+    values = old(Column("x", "number", lenient=True), cells)
+    np.testing.assert_array_equal(values, [NAN, 55.5, 1.5, 2, 3, 0, 0])
+    for rows in (1, 40):
+        assert old(Column("x", "category"), [Decimal(2**60 + 1)] * rows) == [str(2**60)] * rows
 
 
 def test_numbers_that_mean_missing():

@@ -1,6 +1,7 @@
 import base64
 import bz2
 import datetime
+import errno
 import gzip
 import http.server
 import io
@@ -17,11 +18,14 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from automl.data import limits, sources
+from automl.data.cells import canonical
 from automl.data.read import read_chunks, read_table
 from automl.data.snapshot import read_snapshot, write_snapshot
-from automl.data.sources import describe_source, samples
+from automl.data.sources import describe_source, local_file, samples
 from automl.errors import AutoMLError, DataError
 from automl.settings.reading import ReadOptions
 
@@ -44,6 +48,43 @@ def zstd(content):
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zipped, zstd])
 def test_compressed_files(saved, pack):
     assert read_table(saved(pack(CSV), "download")).to_dict("records") == ROWS
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    return folder
+
+
+def test_an_unpacked_copy_is_private(saved, temporary):
+    with local_file(str(saved(gzip.compress(CSV))), True) as (path, _):
+        assert [p.stat().st_mode & 0o777 for p in (path.parent, path)] == [0o700, 0o600]
+
+
+@pytest.mark.parametrize(
+    ("error", "raised", "message"),
+    [
+        (KeyboardInterrupt("stop"), KeyboardInterrupt, "stop"),
+        (OSError(errno.ENOSPC, "full"), DataError, "no space for a copy .* set TMPDIR"),
+    ],
+)
+def test_failed_unpacking_leaves_nothing(saved, temporary, monkeypatch, error, raised, message):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(sources, "check_memory", fail)
+    with pytest.raises(raised, match=message):
+        read_table(saved(gzip.compress(CSV)))
+    assert not list(temporary.iterdir())
+
+
+def test_a_refused_table_leaves_nothing(saved, temporary, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_ROWS", 1)
+    with pytest.raises(DataError) as caught:
+        read_table(saved(gzip.compress(CSV)))
+    assert "2 rows" in str(caught.value)
+    assert not list(temporary.iterdir())
 
 
 def test_standard_input(monkeypatch):
@@ -103,6 +144,40 @@ def test_workbook_with_notes_and_a_second_sheet(tmp_path):
         read_table(path, ReadOptions(sheet="cost"))
 
 
+def test_hidden_sheets_are_read_only_by_name(tmp_path):
+    book = openpyxl.Workbook()
+    for name, state in [("old", "hidden"), ("macro", "veryHidden"), ("sales", "visible")]:
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = state
+        sheet.append([name])
+        sheet.append([1])
+    book.save(path := tmp_path / "book.xlsx")
+    assert list(read_table(path).columns) == ["sales"]
+    assert list(read_table(path, ReadOptions(sheet="old")).columns) == ["old"]
+
+
+def test_a_parquet_folder_has_the_columns_and_values_of_all_its_files(tmp_path):
+    first = {"n": [1], "code": [7], "note": [None], "kind": pa.array(["a"]).dictionary_encode()}
+    second = {"added": [True], "n": [2.5], "code": ["x"], "note": ["hi"], "kind": ["b"]}
+    for year, columns in [(2023, first), (2024, second)]:
+        (folder := tmp_path / f"year={year}").mkdir()
+        pq.write_table(pa.table(columns), folder / "part.parquet")
+    expected = {"n": ["1", "2.5"], "code": ["7", "x"], "note": [None, "hi"], "kind": ["a", "b"]}
+    expected |= {"year": ["2023", "2024"], "added": [None, "true"]}
+    for table in (read_table(tmp_path), pd.concat(read_chunks(tmp_path, rows=1))):
+        assert {name: list(map(canonical, table[name])) for name in table} == expected
+
+
+def test_long_ids_keep_their_digits_in_any_container(tmp_path):
+    ids = [2**63 + 1, 2**63 + 2, None]
+    decimals = pa.array(ids, pa.decimal128(38, 2))
+    pq.write_table(pa.table({"id": decimals}), path := tmp_path / "t.parquet")
+    write_snapshot(read_table(path), snapshot := tmp_path / "snapshot.parquet")
+    unsigned = pa.table({"id": pa.array(ids, pa.uint64())})
+    for source in (path, read_snapshot(snapshot), unsigned, {"id": ids}):
+        assert list(map(canonical, read_table(source)["id"])) == [*map(str, ids[:2]), None]
+
+
 def test_parquet_keeps_long_integers_and_a_named_index(tmp_path):
     frame = pd.DataFrame({"n": pd.array([2**60 + 1, None])}, pd.Index(["p", "q"], name="key"))
     frame.to_parquet(path := tmp_path / "t.parquet")
@@ -150,6 +225,16 @@ def test_sql_join(database):
     assert list(table.columns) == ["id", "item", "id_2", "name"]
     assert table["name"].tolist()[:2] == ["5% a:b", "pen"]
     assert [len(chunk) for chunk in read_chunks(database, ReadOptions(query=query), 2)] == [2, 1]
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql"])
+def test_postgresql_urls_name_the_installed_driver(monkeypatch, scheme):
+    def refuse(address, **_):
+        raise ValueError(address.drivername)
+
+    monkeypatch.setattr("sqlalchemy.create_engine", refuse)
+    with pytest.raises(DataError, match=r"postgresql\+psycopg\.$"):
+        read_table(f"{scheme}:///shop", ReadOptions(query="SELECT 1"))
 
 
 def test_sql_mistakes_change_nothing(database, tmp_path):
