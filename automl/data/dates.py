@@ -118,7 +118,7 @@ def _year_first(text: pa.Array, order: str | None, settle: Settle) -> tuple[pa.A
     written = text.filter(two_way)
     parts = pc.extract_regex(written, _TWO_WAY)
     a, b, year = (parts.field(name).cast(pa.int64()).to_numpy() for name in ("a", "b", "year"))
-    dotted = matches(written, r"^\d+\.").all()
+    dotted = bool(matches(written, r"^\d+\.").all())
     if order is None:
         days_first, months_first = ((a > 12) & (b <= 12)).sum(), ((b > 12) & (a <= 12)).sum()
         if days_first != months_first:

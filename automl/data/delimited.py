@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -197,18 +197,27 @@ class _Reader:
 
     def _is_stray(self, lines: list[str]) -> bool:
         """Whether the lines that a quote has joined are rows, and not the lines of one cell."""
+        text = "".join(lines)
+        unspaced = text.count(self.separator) - text.count(f"{self.separator} ")
+        if 0 < unspaced == self.width - 1 and not self.unclosed:
+            return False  # the usual case: one row's separators, and punctuation
         if (share := self.share_of_rows(lines)) <= 0.5:
             return False
         try:  # a quote still open is closed here, so that only a misplaced one fails
             closing = ['"'] if self.unclosed or len(lines) == _LOOKAHEAD_LINES else []
-            next(_records(lines + closing, self.separator, self.padded, strict=True))
+            record = next(_records(lines + closing, self.separator, self.padded, strict=True))
         except csv.Error:
             return True
         if self.unclosed and self.first_stray:
             return True
-        # Valid CSV is overruled only by more rows than a text would resemble by chance.
-        chance = 1 if self.separator == "\t" else 2 if self.layout and self.layout.measured else 5
-        return self.width > 1 and share >= 0.9 and sum(map(bool, map(str.strip, lines))) > chance
+        if share < 0.9 or self.width == 1:
+            return False
+        if self.padded or self.unclosed:
+            return len(lines) > 2 + 3 * self.padded
+        # This is valid CSV, so it takes separators that are not spaced as punctuation is.
+        joined = " ".join(cell for cell in record if re.search("[\r\n]", cell))
+        tight = re.findall(rf"(?<=\S){re.escape(self.separator)}(?=[\w.+-])", joined)
+        return len(tight) >= max(len(lines) / 2, 1 + (self.separator == ","))
 
 
 def _separator(lines: list[str]) -> str:
@@ -268,8 +277,8 @@ def _batches(
     done = 0
     if not sheet.padded:
         try:
-            for batch in _regular_batches(sheet, schema, at_once):
-                if _may_hide_rows(batch, sheet):
+            for batch, later in pairwise(chain(_regular_batches(sheet, schema, at_once), [None])):
+                if _may_hide_rows(batch, sheet) or (later is None and _ends_open(batch, sheet)):
                     break
                 done += len(batch)
                 yield batch
@@ -283,25 +292,35 @@ def _batches(
         yield pa.record_batch([[cell or None for cell in cells] for cells in columns], schema)
 
 
+def _ends_open(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
+    """Whether a quote that never closes may have swallowed the last lines into the last cell."""
+    if not len(batch) or not re.search("[\r\n]", batch[-1][-1].as_py() or ""):
+        return False
+    with sheet.path.open("rb") as file:
+        file.seek(max(sheet.path.stat().st_size - 16, 0))
+        return not re.search(rb'[^"]"\s*$', file.read())
+
+
 def _may_hide_rows(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
-    """Whether a quote that never closes, or a stray one, may have swallowed lines."""
-    if len(batch) and re.search("[\r\n]", batch[-1][-1].as_py() or ""):
-        return True
+    """Whether a stray quote may have swallowed rows into a cell."""
     reader = _Reader([], sheet.separator, sheet.padded, sheet.width, sheet.layout)
     mark = rf"\x{ord(sheet.separator):02x}"
-
-    def fields(count: int) -> str:
-        return rf"[^{mark}\r\n]*(?:{mark}[^{mark}\r\n]*){{{count - 1}}}"
-
+    text = rf"[^{mark}\r\n]*"
+    value = rf"(?: *[^{mark}\s]* *|{text}\d{text})"
+    measured = set(sheet.layout.measured)
+    fields = [value if j in measured else text for j in range(sheet.width)]
     for j, cells in enumerate(batch.columns):
         # Searching the raw bytes for line ends is many times faster than searching cell by cell.
         if np.frombuffer(cells.buffers()[2] or b"", np.uint8).min(initial=255) > ord("\r"):
             continue
-        # The end of a row, and then a whole row or the start of one.
-        rows = rf"(?:(?s:.*[\r\n])?{fields(sheet.width)}[\r\n]|{fields(j + 1)}$)"
-        shape = rf"^{fields(sheet.width - j)}[\r\n]+{rows}" if sheet.width < 100 else r"[\r\n]"
+        if not (batch[-1][0].as_py() or "").startswith(" "):  # then ", " is only punctuation
+            cells = cells.filter(matches(cells, f"{mark}[^ ]"))
+        # The end of a row, and then the start of one or, a few lines on at most, a whole one.
+        end, start, whole = (mark.join(part) for part in (fields[j:], fields[: j + 1], fields))
+        shape = rf"^{end}[\r\n]+(?:{start}$|(?:[^\r\n]+[\r\n]+){{0,2}}{whole}[\r\n])"
+        suspects = cells.filter(matches(cells, shape if sheet.width < 100 else r"[\r\n]"))
         before, after = sheet.separator * j, sheet.separator * (sheet.width - 1 - j)
-        for cell in cells.filter(matches(cells, shape)).to_pylist():
+        for cell in suspects.to_pylist():
             if reader.share_of_rows(re.split("[\r\n]+", before + cell + after)) > 0.5:
                 return True
     return False

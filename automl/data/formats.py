@@ -53,24 +53,28 @@ def _read_folder(path: Path, name: str, rows: int | None) -> Frames:
     types: dict[str, set[pa.DataType]] = {}
     for field in chain.from_iterable(schemas):
         types.setdefault(field.name, set()).add(field.type)
-    schema = pa.schema({column: _common_type(found) for column, found in types.items()})
+
+    def common_type(column: str, found: set[pa.DataType]) -> pa.DataType:
+        """A type that holds the column's values in every file; failing any other, text."""
+        if len(found) == 1:
+            return found.pop()
+        plain = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found)
+        try:
+            each = [pa.schema({column: kind}) for kind in sorted(plain, key=str)]
+            schema = pa.unify_schemas(each, promote_options="permissive")
+            for _ in pyarrow.dataset.dataset(path, schema, partitioning="hive").to_batches():
+                pass  # a long integer may not fit the float that Arrow chose
+        except pa.ArrowException:
+            return pa.large_string()
+        return schema.types[0]
+
+    schema = pa.schema({column: common_type(column, found) for column, found in types.items()})
     parts = pyarrow.dataset.dataset(path, schema, partitioning="hive")
     _check_size(parts.count_rows(), parts.schema, name, rows)
     if rows is None:
         yield from_arrow(parts.to_table())
     else:
         yield from (from_arrow(pa.table(batch)) for batch in parts.to_batches(batch_size=rows))
-
-
-def _common_type(types: set[pa.DataType]) -> pa.DataType:
-    """A type that holds the values of all these; failing any other, text."""
-    if len(types) > 1:
-        types = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types}
-    try:
-        schemas = [pa.schema({"": kind}) for kind in sorted(types, key=str)]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except pa.ArrowException:
-        return pa.large_string()
 
 
 def _check_size(count: int, schema: pa.Schema, name: str, rows: int | None) -> None:

@@ -1,6 +1,7 @@
 """Decides what kind of thing a column holds."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -69,7 +70,9 @@ def infer_column(
     if unit:
         reading = style.numbers(name, without_unit(cells, unit))
         if forced or not reading.unread or _strays_are_slips(reading):
-            return _typed("number", reading)._replace(unit=unit)
+            # The unit may be a currency, such as SEK, which a later $ must not pass for.
+            notation = replace(reading.notation, currencies=reading.notation.currencies or (unit,))
+            return _typed("number", reading)._replace(unit=unit, notation=notation)
     if forced in ("number", "boolean", "date"):
         reading = _read(name, cells, style, forced)
         if reading.unread and pd.isna(reading.values).all():
@@ -105,7 +108,7 @@ def written_type(cells: pd.Series) -> ColumnType | None:
         return "number"
     if among(sample, BOOLEAN_WORDS).all():
         return "boolean"
-    if censored := matches(sample, CENSORED).any():
+    if censored := _has_censored(sample):
         sample = _uncensored_sample(cells)
     if not len(sample) or (
         matches(sample, r"(?i)[\d\x{FF10}-\x{FF19}]|^-?inf$").mean() < _READABLE
@@ -153,16 +156,23 @@ def _are_codes(words: tuple[str, ...]) -> bool:
 
 
 def _are_long_labels(cells: pd.Series) -> bool:
-    """Whether integers are too long for floats to tell apart. Times in nanoseconds are not."""
+    """Whether integers are too long for floats, and are no times in nanoseconds."""
     if not cells.count() or -MAX_EXACT < cells.min() <= cells.max() < MAX_EXACT:
         return False
     values = pd.Series(cells.dropna().unique())
-    return values.astype(np.float64).nunique() < 0.99 * len(values)
+    repeated = len(values) <= cells.count() / 2 and (values % 1000).any()
+    return bool(repeated or values.astype(np.float64).nunique() < 0.99 * len(values))
+
+
+def _has_censored(sample: pa.Array) -> bool:
+    # Searching the raw bytes is many times faster than searching cell by cell.
+    raw = bytes(sample.buffers()[2] or b"")
+    return any(sign.encode() in raw for sign in "<>≤≥") and any(matches(sample, CENSORED))
 
 
 def _uncensored_sample(cells: pd.Series) -> pa.Array:
     """A sample without cells such as <5, however many of them there are."""
-    if not matches(sample := _sample(cells), CENSORED).any():
+    if not _has_censored(sample := _sample(cells)):
         return sample
     text = arrow_text(cells).drop_null()
     return _sample(pd.Series(text.filter(~matches(text, CENSORED)), dtype="str"))

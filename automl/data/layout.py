@@ -139,11 +139,12 @@ def _kind(cell: Any) -> str | None:
     if not isinstance(cell, str):
         return None if is_missing(cell) else "value"
     text = cell.strip()
-    # <5 may as well name a column as be a value, so like NA it is no evidence of either.
-    if text.lower() in MISSING_WORDS or _IS_CENSORED.fullmatch(text):
+    if text.lower() in MISSING_WORDS:
         return "missing" if text else None
     if _IS_NUMBER.fullmatch(text) or text.lower() in LOGICAL_WORDS or _IS_DATE.match(text):
         return "value"
+    if _IS_CENSORED.fullmatch(text):  # <5 may name a column or be a value, so it shows neither
+        return "missing"
     return "word" if text.strip(",;") else None
 
 

@@ -132,7 +132,8 @@ def _read_text(
     # Most cells are plain even here, and patterns are slow.
     decorated = matches(written, r"[^\d.,-]|-$")
     odd = written.filter(decorated)
-    limits = pc.replace_substring_regex(odd, CENSORED, "") if notation else odd
+    censored = notation is not None and matches(odd, CENSORED).any()
+    limits = pc.replace_substring_regex(odd, CENSORED, "") if censored else odd
     bare = pc.replace_with_mask(written, decorated, _undecorated(limits))
     with_point, with_comma = matches(bare, _WITH_POINT), matches(bare, _WITH_COMMA)
     if mark is None:
@@ -152,11 +153,11 @@ def _read_text(
     if (other := ~(with_point | with_comma)).any():
         values[:-1][other], found = _read_other(written.filter(other), notation)
     failed = np.isnan(values[:-1])
+    if censored:
+        for side, sign in ((-1, "^[<≤]"), (1, "^[>≥]")):
+            at = np.flatnonzero(matches(written, sign))
+            values[at] += side * 0.01 * np.where(values[at] == 0, 1, np.abs(values[at]))
     if notation and len(odd):
-        at = np.flatnonzero(decorated)
-        side = 1.0 * matches(odd, "^[>≥]") - matches(odd, "^[<≤]")
-        at, side = at[side != 0], side[side != 0]
-        values[at] += side * 0.01 * np.where(values[at] == 0, 1, np.abs(values[at]))
         found = replace(found, currencies=_currencies(odd.filter(~failed[decorated])))
     return Reading(values[codes], *unread_cells(written, failed, codes), mark, found)
 
@@ -178,8 +179,8 @@ def _read_plain(text: pa.ChunkedArray) -> Reading | None:
 
 
 def _currencies(amounts: pa.Array) -> tuple[str, ...]:
-    signs = pc.extract_regex(amounts.filter(matches(amounts, _CURRENCY)), _LAST_CURRENCY)
-    signs = signs.drop_null().field("sign").unique().to_pylist()
+    around = pc.utf8_trim(amounts, "0123456789.,+-() ").unique()
+    signs = pc.extract_regex(around, _LAST_CURRENCY).drop_null().field("sign").unique().to_pylist()
     return tuple(sorted({_CURRENCY_SIGNS.get(sign, sign) for sign in signs}))
 
 

@@ -62,7 +62,7 @@ class Style:
         if found and known and found != known:
             raise DataError(
                 f"Column {name!r} has amounts in {listing(found)}, but the model learned from "
-                f"amounts in {listing(known)}. Convert them to that currency."
+                f"amounts in {listing(known)}. Convert them first."
             )
         if len(found) > 1:
             raise DataError(

@@ -252,6 +252,8 @@ def test_currencies_never_share_a_scale():
         parsed(["$5"] * 5000 + ["¥700"])
     with pytest.raises(DataError, match=r"amounts in '€', but the model learned .* '\$'"):
         replayed(["$5", "$7"], ["3 EUR"])
+    with pytest.raises(DataError, match="'SEK'"):
+        replayed([f"{i} SEK" for i in range(20)], ["$3"])
 
 
 @pytest.mark.parametrize("training", [["01.02.2024", "03.04.2024"], ["01/02/2024", "03/04/2024"]])
@@ -267,8 +269,9 @@ def test_dotted_dates_are_day_first_unless_dotted_ones_showed_otherwise():
 
 
 @pytest.mark.parametrize("kind", [int, Decimal, lambda n: Decimal(f"{n}.00")])
-def test_long_integers_stay_apart(kind):
-    numbers = [2**60 + i % 4 for i in range(40)]
+@pytest.mark.parametrize("step", [1, 10**6])
+def test_long_integers_stay_apart(kind, step):
+    numbers = [2**60 + i % 4 * step for i in range(40)]
     assert parsed(list(map(kind, numbers))).tolist() == list(map(str, numbers))
 
 

@@ -159,11 +159,12 @@ def test_hidden_sheets_are_read_only_by_name(tmp_path):
 def test_a_parquet_folder_has_the_columns_and_values_of_all_its_files(tmp_path):
     first = {"n": [1], "code": [7], "note": [None], "kind": pa.array(["a"]).dictionary_encode()}
     second = {"added": [True], "n": [2.5], "code": ["x"], "note": ["hi"], "kind": ["b"]}
+    first["id"], second["id"] = [2**60 + 1], [3.0]
     for year, columns in [(2023, first), (2024, second)]:
         (folder := tmp_path / f"year={year}").mkdir()
         pq.write_table(pa.table(columns), folder / "part.parquet")
     expected = {"n": ["1", "2.5"], "code": ["7", "x"], "note": [None, "hi"], "kind": ["a", "b"]}
-    expected |= {"year": ["2023", "2024"], "added": [None, "true"]}
+    expected |= {"year": ["2023", "2024"], "added": [None, "true"], "id": [str(2**60 + 1), "3"]}
     for table in (read_table(tmp_path), pd.concat(read_chunks(tmp_path, rows=1))):
         assert {name: list(map(canonical, table[name])) for name in table} == expected
 
