@@ -277,7 +277,8 @@ def _batches(
     done = 0
     if not sheet.padded:
         try:
-            for batch, later in pairwise(chain(_regular_batches(sheet, schema, at_once), [None])):
+            batches: Iterator[Any] = chain(_regular_batches(sheet, schema, at_once), [None])
+            for batch, later in pairwise(batches):
                 if _may_hide_rows(batch, sheet) or (later is None and _ends_open(batch, sheet)):
                     break
                 done += len(batch)
