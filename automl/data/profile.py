@@ -1,6 +1,6 @@
 """Describes a table as plain data: its columns, their relations, and the guardrails."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ def _every_column(
     columns = {column.name: column for column in typed.columns}
     if target is not None:
         kind = Column(target.name, "number", target.convention, markers=target.markers)
+        kind = replace(kind, notation=target.notation)
         columns[target.name] = Column(target.name, "category") if target.classes else kind
     # A dropped column is shown as it is written: it may be the one that cannot be read.
     return Schema(

@@ -12,8 +12,10 @@ from automl.data.cells import (
     LOGICAL_WORDS,
     MISSING_WORDS,
     NUMBER_TYPES,
+    Notation,
     canonical,
     factorize,
+    is_long_integer,
     is_missing,
     plain,
 )
@@ -39,6 +41,7 @@ class Target(Part):
     positive: int | None = None  # an index into two classes
     convention: str | None = None  # the training data's decimal mark
     markers: tuple[float, ...] = ()  # numbers that mean missing
+    notation: Notation | None = None  # None in a model of format 1
 
     @classmethod
     def infer(cls, table: pd.DataFrame, options: ColumnOptions) -> Self:
@@ -64,7 +67,7 @@ class Target(Part):
             convention = reading.convention
             values = reading.values[_is_amount(reading.values, markers)]
             if task == "regression" or not _are_classes(name, values):
-                target = cls(name, convention=convention, markers=markers)
+                target = cls(name, None, None, convention, markers, reading.notation)
                 target.encode(table, options)  # names any stray text
                 _require_variety(name, values[:1].tolist(), len(values) and np.ptp(values) > 0)
                 if options.positive_class is not None:
@@ -83,7 +86,8 @@ class Target(Part):
         require_target(table, self.name)
         cells = table[self.name]
         if self.classes is None:
-            reading = Style(table, options).numbers(self.name, cells, self.convention)
+            style = Style(table, options)
+            reading = style.numbers(self.name, cells, self.convention, self.notation)
             if reading.unread:
                 raise DataError(
                     f"Target {self.name!r} should hold numbers, but has "
@@ -213,6 +217,8 @@ def _as_given(given: dict[str, Any], kind: str | None, from_text: bool) -> list[
     cells = list(given.values())
     if all(isinstance(cell, NUMBER_TYPES) and not is_missing(cell) for cell in cells):
         array = np.array(cells)
+        if array.dtype.kind not in "iu" and any(map(is_long_integer, cells)):
+            return sorted(given)  # as text, since floats would merge them
         return sorted((array.astype(float) if array.dtype == object else array).tolist())
     if from_text and all(key.lower() in LOGICAL_WORDS for key in given):
         return sorted({LOGICAL_WORDS[key.lower()] for key in given})

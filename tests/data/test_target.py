@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,3 +86,16 @@ def test_encoding_accepts_other_spellings_and_names_strangers():
 def test_mistakes_are_named(cells, options, message):
     with pytest.raises(AutoMLError, match=message):
         infer(cells, **options)
+
+
+def test_a_target_of_times_keeps_its_unit():
+    table = pd.DataFrame({"y": ["55:30", "58:15", "1:03:30"]})
+    target = Target.infer(table, ColumnOptions(target="y"))
+    assert target.encode(pd.DataFrame({"y": ["1:30:00", "1:15:00"]})).tolist() == [90, 75]
+
+
+def test_long_decimal_classes_stay_apart():
+    table = pd.DataFrame({"y": [Decimal(2**60 + i % 3) for i in range(30)]})
+    target = Target.infer(table, ColumnOptions(target="y"))
+    assert target.classes == [str(2**60 + i) for i in range(3)]
+    assert target.encode(table).tolist() == [0, 1, 2] * 10
