@@ -1,10 +1,9 @@
 """Stores fitted objects as JSON and plain arrays, so that opening a file runs no code."""
 
 import dataclasses
-import importlib
 import io
 import json
-import re
+import pkgutil
 import types
 import zipfile
 from collections.abc import Iterator
@@ -14,20 +13,22 @@ from typing import IO, Any, ClassVar, Literal, Union, get_args, get_origin
 import numpy as np
 
 from automl.errors import AutoMLError, StorageError, untrusted
+from automl.storage.migrations import FORMAT_1_TAGS, migrate, needs_upgrade, require_known
+from automl.storage.registry import CLASSES, FORMAT_VERSION, tag_of
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_PART_NAME = re.compile(
-    r"((?:data|families|leaderboard|metrics|model|series|tasks)(?:\.[a-z]\w*)+):(\w+)"
-)
+
+
+class DamagedError(StorageError):
+    """A stored file is cut, corrupted or not what its name says."""
 
 
 class Part:
     """Base of every dataclass that may be stored. Only these are built when a file is opened.
 
     Fields hold JSON values, tuples, dicts with text keys, bytes, arrays of numbers or dates, and
-    other parts. Keep derived state in a `cached_property`. The module, class and field names are
-    part of the file format.
+    other parts. Keep derived state in a `cached_property`. Each class needs a tag in
+    `automl.storage.registry`, and its field names are part of the file format.
     """
 
     # Whether using the part can run code that the file chooses.
@@ -63,13 +64,10 @@ def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dic
     try:
         with zipfile.ZipFile(file) as archive:
             _refuse_bomb(archive)
-            decoder = _Decoder(archive, trust)
+            decoder = _Decoder(archive, trust, name)
             content = json.loads(decoder.read(MANIFEST))
             if content["format_version"] > FORMAT_VERSION:
-                raise StorageError(
-                    f"{name} has format {content['format_version']}, and this release reads "
-                    f"formats up to {FORMAT_VERSION}. Upgrade automl-sweeper."
-                )
+                raise needs_upgrade(name, f"format {content['format_version']}")
             return {key: decoder.decode(content[key]) for key in keys}
     except AutoMLError:
         raise
@@ -79,9 +77,9 @@ def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dic
         raise damaged(name, error) from error
 
 
-def damaged(name: object, cause: object) -> StorageError:
+def damaged(name: object, cause: object) -> DamagedError:
     reason = " ".join(str(cause).split())[:300]
-    return StorageError(f"{name} is damaged or is not an automl file: {reason}")
+    return DamagedError(f"{name} is damaged or is not an automl file: {reason}")
 
 
 def _refuse_bomb(archive: zipfile.ZipFile) -> None:
@@ -109,7 +107,7 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         items = {key: _encode(item, archive) for key, item in value.items()}
         if not all(isinstance(key, str) for key in items):
             raise TypeError("Only dicts with text keys can be stored.")
-        # A user's column may be called "$part".
+        # A user's column may be called "$type".
         return {"$dict": items} if any(key.startswith("$") for key in items) else items
     if isinstance(value, bytes):
         return {"$bytes": _add(archive, "bin", value)}
@@ -118,9 +116,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         np.save(buffer, value, allow_pickle=False)
         return {"$array": _add(archive, "npy", buffer.getvalue())}
     if isinstance(value, Part) and dataclasses.is_dataclass(value):
-        kind = type(value)
-        name = f"{kind.__module__.removeprefix('automl.')}:{kind.__name__}"
-        return {"$part": name, **_encode(_stored_fields(value), archive)}
+        tag, version = tag_of(type(value))
+        return {"$type": tag, "$version": version, **_encode(_stored_fields(value), archive)}
     raise TypeError(f"A {type(value).__name__} cannot be stored.")
 
 
@@ -134,6 +131,7 @@ def _add(archive: zipfile.ZipFile, suffix: str, content: bytes) -> str:
 class _Decoder:
     archive: zipfile.ZipFile
     trust: bool
+    name: object
     used: set[str] = dataclasses.field(default_factory=set)
 
     def decode(self, value: Any) -> Any:
@@ -146,10 +144,13 @@ class _Decoder:
         if "$bytes" in value:
             return self.read(value["$bytes"])
         if "$array" in value:
-            return _array(self.read(value["$array"]))
+            return read_array(self.read(value["$array"]))
+        if "$type" in value:
+            return self._part(value.pop("$type"), value.pop("$version"), value)
         if "$part" in value:
-            kind = self._part_class(value.pop("$part"))
-            return _build(kind, self.decode(value))
+            if (name := value.pop("$part")) not in FORMAT_1_TAGS:
+                raise ValueError(f"{name!r} is not a part of a model")
+            return self._part(FORMAT_1_TAGS[name], 0, value)
         return {key: self.decode(item) for key, item in value.get("$dict", value).items()}
 
     def read(self, entry: str) -> bytes:
@@ -160,20 +161,22 @@ class _Decoder:
         with self.archive.open(entry) as file:
             return file.read(self.archive.getinfo(entry).file_size)
 
-    def _part_class(self, name: str) -> type[Part]:
-        match = _PART_NAME.fullmatch(name)
-        kind = match and getattr(importlib.import_module(f"automl.{match[1]}"), match[2], None)
-        if not (
-            isinstance(kind, type) and issubclass(kind, Part) and dataclasses.is_dataclass(kind)
-        ):
-            raise ValueError(f"{name!r} is not a part of a model")
+    def _part(self, tag: str, version: int, fields: dict[str, Any]) -> Part:
+        require_known(tag, version, self.name)
+        kind = pkgutil.resolve_name(f"automl.{CLASSES[tag][1]}")
+        if not issubclass(kind, Part):
+            raise ValueError(f"{tag!r} is not a part of a model")
         if kind.needs_trust and not self.trust:
             raise untrusted("This model holds a custom estimator, and loading it can run code.")
-        return kind
+        values = migrate(tag, version, self.decode(fields))
+        for field in dataclasses.fields(kind):
+            if field.name in values and not _suits(values[field.name], field.type):
+                raise ValueError(f"{tag}.{field.name} holds a value of the wrong type")
+        return kind(**values)
 
 
-def _array(content: bytes) -> np.ndarray:
-    """`np.load` would allocate whatever the header asks for."""
+def read_array(content: bytes) -> np.ndarray:
+    """The array in a .npy file. `np.load` would allocate whatever its header asks for."""
     file = io.BytesIO(content)
     if np.lib.format.read_magic(file) != (1, 0):
         raise ValueError("an array has an unknown format")
@@ -182,13 +185,6 @@ def _array(content: bytes) -> np.ndarray:
         raise ValueError(f"an array of {dtype} with shape {shape} cannot be part of a model")
     values = np.frombuffer(content, dtype, offset=file.tell()).copy()
     return values.reshape(shape, order="F" if fortran_order else "C")
-
-
-def _build(kind: Any, values: dict[str, Any]) -> Part:
-    for field in dataclasses.fields(kind):
-        if field.name in values and not _suits(values[field.name], field.type):
-            raise ValueError(f"{kind.__name__}.{field.name} holds a value of the wrong type")
-    return kind(**values)
 
 
 def _suits(value: Any, annotation: Any) -> bool:

@@ -12,6 +12,7 @@ from automl.files import atomic_path
 from automl.model.base import Model
 from automl.model.soundness import check_parts
 from automl.parts import damaged, read_archive, write_archive
+from automl.storage.registry import allowed_settings
 
 MODEL_FILE = "model.automl"
 _LIBRARIES = ("automl-sweeper", "lightgbm", "numpy", "pandas", "scikit-learn")
@@ -59,6 +60,7 @@ def load_model(path: Path | str, trust: bool = False) -> Model:
         check_parts(model)
     except Exception as error:
         raise damaged(path, error) from error
+    model.card.settings = allowed_settings(model.card.settings)
     fault = _probe_fault(model, expected)
     if fault and saved_with == _library_versions():
         raise damaged(path, fault)

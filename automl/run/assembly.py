@@ -10,17 +10,17 @@ from automl.run.folder import RunFolder
 from automl.settings.columns import ColumnOptions
 from automl.settings.forecasting import ForecastOptions
 from automl.settings.sweep import Settings
+from automl.storage.registry import CALLER_SETTINGS
 from automl.tasks.base import Task
 
-_SHAPE_THE_TASK = {*ColumnOptions.model_fields, *ForecastOptions.model_fields} - {"query", "test"}
+_SHAPE_THE_TASK = {*ColumnOptions.model_fields, *ForecastOptions.model_fields}
 _SHAPE_THE_TASK |= {"metric", "greater_is_better", "threshold", "monotone", "clusters"}
 
 
 def plain_settings(settings: Settings) -> dict[str, Any]:
     """The options that were given, as JSON values. Functions are kept by name."""
-    given = {name: getattr(settings, name) for name in sorted(settings.model_fields_set)}
-    for name in ("out", "test", "address", "quiet"):
-        given.pop(name, None)
+    names = sorted(settings.model_fields_set - CALLER_SETTINGS)
+    given = {name: getattr(settings, name) for name in names}
     if callable(metric := given.get("metric")):
         given["metric"] = f"{metric.__module__}:{getattr(metric, '__qualname__', 'custom')}"
     return given

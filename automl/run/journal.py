@@ -2,12 +2,15 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from automl.files import writing
 from automl.leaderboard.entry import Entry
+from automl.storage.migrations import from_record, to_record
 
 
 @dataclass
@@ -19,6 +22,8 @@ class Verdict:
     stopped: str = ""
     notes: list[str] = field(default_factory=list)
     test_scores: dict[str, float] = field(default_factory=dict)
+    # How many of the journal's first trials the saved model was chosen from.
+    chosen_from: int = 0
 
 
 class Journal:
@@ -26,38 +31,53 @@ class Journal:
         self.path = path
 
     def add_trial(self, entry: Entry) -> None:
-        self._append({"event": "trial", **asdict(entry)})
+        self._append({"event": "trial", **to_record(entry)})
 
     def add_verdict(self, verdict: Verdict) -> None:
-        self._append({"event": "saved", **asdict(verdict)})
+        entries = [to_record(entry) for entry in verdict.entries]
+        self._append({"event": "saved", **to_record(verdict), "entries": entries})
 
     def trials(self) -> list[Entry]:
-        return [Entry(**record) for record in self._records("trial")]
+        return [record for record in self._records() if isinstance(record, Entry)]
 
     def verdict(self) -> Verdict | None:
         """The latest, which describes the model file."""
-        if not (records := self._records("saved")):
-            return None
-        latest = records[-1]
-        latest["entries"] = [Entry(**record) for record in latest["entries"]]
-        return Verdict(**latest)
+        latest, trials = None, 0
+        for record in self._records():
+            if isinstance(record, Entry):
+                trials += 1
+            else:
+                latest, record.chosen_from = record, record.chosen_from or trials
+        return latest
+
+    def is_finished(self) -> bool:
+        """Whether a search has ended, and no trial has come since."""
+        last = list(self._records())[-1:]
+        return any(isinstance(record, Verdict) and record.stopped for record in last)
 
     def _append(self, record: dict[str, Any]) -> None:
         line = json.dumps(record, default=repr).encode() + b"\n"
-        with writing(self.path), self.path.open("a+b") as file:
-            if file.tell():
+        with writing(self.path), self.path.open("a+b", buffering=0) as file:
+            if size := file.tell():
                 # After a crash in mid-line, start a new one, so that only the torn entry is lost.
                 file.seek(-1, os.SEEK_END)
                 line = line if file.read(1) == b"\n" else b"\n" + line
-            file.write(line)
-
-    def _records(self, event: str) -> list[dict[str, Any]]:
-        records = []
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             try:
+                while line:
+                    line = line[file.write(line) :]
+            except OSError:
+                file.truncate(size)
+                raise
+
+    def _records(self) -> Iterator[Entry | Verdict]:
+        """Without lines that are torn, lack a field or tell of another event."""
+        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
+            with suppress(ValueError, TypeError, KeyError, AttributeError):
                 record = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(record, dict) and record.pop("event", None) == event:
-                records.append(record)
-        return records
+                if record["event"] == "trial":
+                    yield from_record(Entry, record, self.path)
+                elif record["event"] == "saved":
+                    verdict = from_record(Verdict, record, self.path)
+                    entries: list[Any] = verdict.entries
+                    verdict.entries = [from_record(Entry, each, self.path) for each in entries]
+                    yield verdict

@@ -1,8 +1,13 @@
+import importlib
 import io
 import json
+import pkgutil
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import lightgbm
@@ -16,8 +21,12 @@ import automl
 from automl import export_model
 from automl.errors import StorageError
 from automl.model.booster_text import read_booster
+from automl.parts import Part, read_archive, write_archive
+from automl.run.snapshot import restore_job
+from automl.storage import migrations
+from automl.storage.registry import CLASSES, tag_of
+from tests.shipping.make_fixtures import FIXTURES, SCHEMA, lacks, schema, unversioned_changes
 
-FIXTURES = Path(__file__).parent / "fixtures"
 STORED = sorted(FIXTURES.glob("*/*/"))
 
 
@@ -27,20 +36,159 @@ def same_predictions(model, folder, name):
     pd.testing.assert_frame_equal(found, pd.read_csv(folder / f"{name}.csv"), rtol=1e-4, atol=1e-6)
 
 
-def test_there_is_a_stored_run_of_each_task():
-    assert {"classification", "regression", "forecasting"} <= {folder.name for folder in STORED}
+def manifest_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("manifest.json").decode()
+
+
+def test_the_predictions_of_every_class_and_family_of_format_1_are_pinned():
+    models = "".join(map(manifest_of, FIXTURES.glob("format-1/**/*.automl")))
+    assert set(re.findall(r'"\$part": "(.+?)"', models)) == migrations.FORMAT_1_TAGS.keys()
+    assert set(migrations.FORMAT_1_TAGS.values()) <= CLASSES.keys()
+    assert set(re.findall(r'"family": "(.+?)"', models)) >= {
+        *("baseline", "linear", "naive_bayes", "nearest_neighbours", "svm", "kernel_ridge"),
+        *("decision_tree", "random_forest", "extra_trees", "lightgbm", "catboost", "xgboost"),
+        *("neural_network", "kmeans", "hierarchical", "gaussian_mixture", "naive", "drift"),
+        *("seasonal_naive", "average", "theta", "ets", "croston", "arima", "regression", "chronos"),
+    }
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_stored_models_and_runs_still_work(folder, tmp_path):
+    if lacks(folder.name):
+        pytest.skip(f"needs {lacks(folder.name)}")
+    trust = folder.name == "custom"
     for file in folder.rglob("*.automl"):
-        same_predictions(automl.load(file), folder, file.stem)
-    run = automl.Run(shutil.copytree(folder / "run", tmp_path / "run"))
+        same_predictions(automl.load(file, trust), folder, file.stem)
+    run = automl.Run(shutil.copytree(folder / "run", tmp_path / "run"), trust)
+    saved = run.model.card
+    assert run.choice(restore_job(run.folder, {}, trust)).entry.score == pytest.approx(saved.score)
+    export_model(run, tmp_path / "best.automl", trust=trust)
+    if run.verdict.stopped:
+        same_predictions(automl.load(tmp_path / "best.automl", trust), folder, "model")
     trial = run.leaderboard.query("family != 'ensemble'")["model"].iloc[0]
-    export_model(run, tmp_path / "trial.automl", model=trial)
-    assert automl.load(tmp_path / "trial.automl").card.name == trial
-    resumed = automl.resume(run, max_trials=1, workers=1, quiet=True)
-    assert trial in set(resumed.leaderboard["model"])
+    export_model(run, tmp_path / "trial.automl", model=trial, trust=trust)
+    assert automl.load(tmp_path / "trial.automl", trust).card.name == trial
+    resumed = automl.resume(run, max_trials=1, workers=1, quiet=True, trust=trust)
+    assert trial in set(resumed.leaderboard["model"]) and resumed.verdict.stopped
+    gain = resumed.model.card.score - saved.score
+    assert gain >= 0 if run.info.greater_is_better else gain <= 0
+    assert not [*run.path.rglob(".partial-*")]
+
+
+def test_no_stored_class_changes_without_a_new_version():
+    committed, current = json.loads(SCHEMA.read_text()), schema()
+    assert not unversioned_changes(committed, current), "see docs/model-file.md"
+    assert committed == current, "run python -m tests.shipping.make_fixtures"
+
+
+def test_a_changed_field_needs_a_new_version():
+    old = {"tag": {"version": 1, "fields": {"size": "int"}}}
+    assert unversioned_changes(old, {}) == ["tag"]
+    assert unversioned_changes(old, {"tag": {"version": 1, "fields": {"size": "str"}}}) == ["tag"]
+    assert not unversioned_changes(old, {"tag": {"version": 2, "fields": {}}, "new": old["tag"]})
+
+
+def test_every_class_that_could_be_stored_has_a_tag():
+    def leaves(kind):
+        below = [each for each in kind.__subclasses__() if each.__module__.startswith("automl.")]
+        return [leaf for each in below for leaf in leaves(each)] or [kind]
+
+    for module in pkgutil.walk_packages(automl.__path__, "automl."):
+        source = Path(importlib.util.find_spec(module.name).origin).read_text()
+        if re.search(r"@dataclass.*\nclass \w+\(", source) and "import ray" not in source:
+            importlib.import_module(module.name)
+    assert len({tag_of(kind) for kind in leaves(Part)}) >= len(migrations.FORMAT_1_TAGS)
+
+
+def test_a_class_without_a_tag_is_refused_with_the_line_to_add():
+    @dataclass
+    class Stranger(Part):
+        size: int
+
+    with pytest.raises(TypeError, match=r"Stranger cannot be stored until it has a tag\. Add"):
+        write_archive(io.BytesIO(), {"it": Stranger(1)})
+
+
+def test_moving_and_renaming_a_stored_class_breaks_no_file(runs, tmp_path):
+    module, name = CLASSES["conformal_intervals"][1].split(":")
+    package = Path(shutil.copytree(automl.__path__[0], tmp_path / "automl"))
+    (package / f"{module.replace('.', '/')}.py").rename(package / "elsewhere.py")
+    for file in set(package.rglob("*.py")) - {package / "storage" / "migrations.py"}:
+        text = re.sub(rf'(?<=[."]){module}\b', "elsewhere", file.read_text())
+        file.write_text(re.sub(rf"\b{name}\b", "Renamed", text))
+    program = (
+        "import automl, sys; model = automl.load(sys.argv[1]);"
+        "print(type(model.intervals), model.predict_table(sys.argv[2])['upper'].tolist())"
+    )
+    old = FIXTURES / "format-1" / "regression"
+    for run in (old / "run", runs("regression").path):
+        command = [sys.executable, "-c", program, run, old / "rows.csv"]
+        kind, upper = subprocess.check_output(command, cwd=tmp_path, text=True).split("> ")
+        assert "automl.elsewhere.Renamed" in kind
+        expected = automl.load(run).predict_table(old / "rows.csv")["upper"]
+        assert json.loads(upper) == pytest.approx(expected.tolist())
+
+
+@dataclass
+class Sample(Part):
+    width: int
+    depth: int
+
+
+def test_migrations_apply_in_order_to_what_was_stored_before_them(monkeypatch):
+    monkeypatch.setitem(CLASSES, "sample", (3, "parts:Sample"))
+    monkeypatch.setattr("automl.parts.Sample", Sample, raising=False)
+    monkeypatch.setitem(migrations.FORMAT_1_TAGS, "old:Name", "sample")
+    steps = [
+        (["sample"], 1, migrations.rename("a", "b")),
+        (["sample"], 2, migrations.rename("b", "width")),
+        (["sample"], 3, migrations.add(depth=7)),
+        (["other"], 3, migrations.rename("width", "height")),
+    ]
+    monkeypatch.setattr(migrations, "MIGRATIONS", steps)
+    stored = [
+        {"$part": "old:Name", "a": 0},
+        {"$type": "sample", "$version": 1, "b": 1},
+        {"$type": "sample", "$version": 2, "width": 2},
+        {"$type": "sample", "$version": 3, "width": 3, "depth": 9},
+    ]
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"format_version": 2, "all": stored}))
+    expected = [Sample(0, 7), Sample(1, 7), Sample(2, 7), Sample(3, 9)]
+    assert read_archive(file, "all")["all"] == expected
+
+
+def test_run_records_are_migrated_and_read_tolerantly(monkeypatch, tmp_path):
+    run = automl.Run(shutil.copytree(FIXTURES / "format-1" / "killed" / "run", tmp_path / "run"))
+    info, entries, journal = run.info, run.entries, run.folder.journal.path
+    for file, old in [(journal, '"fold_scores"'), (run.folder.info_file, '"validation"')]:
+        file.write_text(file.read_text().replace(old, '"unknown": 1, "earlier_name"'))
+    steps = [
+        (["trial_record"], 1, migrations.rename("earlier_name", "fold_scores")),
+        (["run"], 1, migrations.rename("earlier_name", "validation")),
+    ]
+    monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS + steps)
+    with journal.open("a") as file:
+        file.write('[]\n{"event": "other"}\n{"event": "trial"}\n{"event": "saved", "entr\n')
+    assert automl.Run(run).info == info
+    assert [each.fold_scores for each in run.entries] == [each.fold_scores for each in entries]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("run.json", r'"format_version": \d+', '"format_version": 99'),
+        ("run.json", r'"version": \d+', '"version": 99'),
+        ("run.json", '"folds"', '"a_later_option"'),
+        ("journal.jsonl", r'"version": \d+', '"version": 99'),
+    ],
+)
+def test_a_newer_run_asks_for_an_upgrade(runs, tmp_path, file, old, new):
+    path = shutil.copytree(runs("binary"), tmp_path / "run") / file
+    path.write_text(re.sub(old, new, path.read_text(), count=1))
+    with pytest.raises(StorageError, match=r"from a newer release.*Upgrade"):
+        automl.resume(path.parent, max_trials=1, workers=1)
 
 
 @pytest.fixture(scope="module")
@@ -81,13 +229,15 @@ def test_the_file_is_json_arrays_and_booster_text(entries, tmp_path):
     ("old", "new", "message"),
     [
         (r'"format_version": \d+', '"format_version": 99', "Upgrade"),
-        ("model.vote:Vote", "os:system", "not a part"),
-        ("model.vote:Vote", "model.file:Path", "not a part"),
-        (r'"threshold": [\d.]+', '"threshold": "high"', "Classifier.threshold"),
-        ('"rule": "mean", "members"', '"rule": "max", "members"', "Vote.rule"),
+        ('"ensemble", ', '"a_later_tag", ', "'a_later_tag' version 1. Upgrade"),
+        (r'"\$version": \d+', '"$version": 99', "'classifier' version 99. Upgrade"),
+        (r'"\$type": "ensemble"', '"$part": "os:system"', "not a part"),
+        ('"ensemble", ', '"trial_record", ', "not a part"),
+        (r'"threshold": [\d.]+', '"threshold": "high"', "classifier.threshold"),
+        ('"rule": "mean", "members"', '"rule": "max", "members"', "ensemble.rule"),
         (r'"weight": [\d.]+', '"weight": 7', "weights"),
         (r'"power": [\d.]+', '"power": 9', "predicts differently"),
-        (r'"levels": \["', '"levels": [3, "', "CategoryCoding.levels"),
+        (r'"levels": \["', '"levels": [3, "', "category_encoder.levels"),
     ],
 )
 def test_an_edited_manifest_is_refused(entries, tmp_path, old, new, message):

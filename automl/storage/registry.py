@@ -1,0 +1,119 @@
+"""The classes and settings that may be stored. A file names a class only by its tag."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Of model files, trial archives and run folders. It rises when their layout changes.
+FORMAT_VERSION = 2
+
+# Tag: its version, and its class within `automl`, which is imported when a file needs it.
+# A tag never changes. A version rises when the class's fields do; see docs/model-file.md.
+CLASSES: dict[str, tuple[int, str]] = {
+    # Columns and their encoding
+    "table_schema": (1, "data.schema:Schema"),
+    "column": (1, "data.schema:Column"),
+    "target": (1, "data.target:Target"),
+    "table_encoder": (1, "data.encoder:Encoder"),
+    "number_encoder": (1, "data.codings:NumberCoding"),
+    "category_encoder": (1, "data.codings:CategoryCoding"),
+    "date_encoder": (1, "data.codings:DateCoding"),
+    "text_encoder": (1, "data.codings:TextCoding"),
+    "ngram_vectorizer": (1, "data.text:NGrams"),
+    "vocabulary": (1, "data.text:Vocabulary"),
+    # Features
+    "pipeline": (1, "families.recipes.recipe:Prepared"),
+    "design_matrix": (1, "families.design:Design"),
+    "column_selector": (1, "families.recipes.steps:Selection"),
+    "arithmetic_features": (1, "families.recipes.steps:Crosses"),
+    "text_score": (1, "families.recipes.steps:TextScore"),
+    "group_target_encoder": (1, "families.recipes.groups:GroupMeans"),
+    "value_target_encoder": (1, "families.recipes.means:ValueMeans"),
+    # Tabular and clustering families
+    "constant": (1, "families.baseline:Constant"),
+    "linear": (1, "families.linear:Linear"),
+    "naive_bayes": (1, "families.naive_bayes:NaiveBayes"),
+    "nearest_neighbours": (1, "families.nearest_neighbours:Neighbours"),
+    "kernel_ridge": (1, "families.kernel_ridge:KernelRidge"),
+    "svm": (1, "families.svm:SupportVectors"),
+    "forest": (1, "families.trees:Trees"),
+    "lightgbm": (1, "families.lightgbm:LightGBM"),
+    "lightgbm_booster": (1, "families.lightgbm:Booster"),
+    "catboost": (1, "families.catboost:CatBoost"),
+    "xgboost": (1, "families.xgboost:XGBoost"),
+    "neural_network": (1, "families.neural_network:NeuralNetwork"),
+    "mlp_weights": (1, "families.network:Network"),
+    "custom_estimator": (1, "families.estimator:Estimator"),
+    "cluster_exemplars": (1, "families.clustering.exemplars:Exemplars"),
+    "gaussian_mixture": (1, "families.clustering.gaussian_mixture:Gaussians"),
+    # Time series
+    "series_schema": (1, "series.layout:Layout"),
+    "series_history": (1, "series.observations:Observations"),
+    "time_column": (1, "series.clock:Clock"),
+    "frequency": (1, "series.frequency:Frequency"),
+    "covariate": (1, "series.covariates:Covariate"),
+    # Forecasting families
+    "naive": (1, "families.forecasting.naive:Naive"),
+    "seasonal_naive": (1, "families.forecasting.seasonal_naive:SeasonalNaive"),
+    "drift": (1, "families.forecasting.drift:Drift"),
+    "window_average": (1, "families.forecasting.average:Average"),
+    "croston": (1, "families.forecasting.croston:Croston"),
+    "theta": (1, "families.forecasting.theta:Theta"),
+    "ets": (1, "families.forecasting.ets:ETS"),
+    "arima": (1, "families.forecasting.arima:ARIMA"),
+    "harmonic_regression": (1, "families.forecasting.regression:Regression"),
+    "chronos_bolt": (1, "families.forecasting.chronos:Chronos"),
+    "global_model": (1, "families.forecasting.pooled:Pooled"),
+    "global_linear": (1, "families.forecasting.linear:Ridge"),
+    "global_lightgbm": (1, "families.forecasting.lightgbm:Trees"),
+    "global_mlp": (1, "families.forecasting.neural_network:Perceptron"),
+    "lag_windows": (1, "families.forecasting.windows:Recipe"),
+    "standard_scaler": (1, "families.forecasting.pooled:Standardiser"),
+    # Models
+    "classifier": (1, "model.supervised:Classifier"),
+    "regressor": (1, "model.supervised:Regressor"),
+    "clusterer": (1, "model.clusterer:Clusterer"),
+    "forecaster": (1, "model.forecaster:Forecaster"),
+    "metadata": (1, "model.base:Card"),
+    "ensemble": (1, "model.vote:Vote"),
+    "ensemble_member": (1, "model.vote:Member"),
+    "conformal_intervals": (1, "model.conformal:Conformal"),
+    "forecast_intervals": (1, "model.intervals:Intervals"),
+    # The records in run.json and the journal
+    "run": (1, "run.folder:RunInfo"),
+    "trial_record": (1, "leaderboard.entry:Entry"),
+    "run_summary": (1, "run.journal:Verdict"),
+}
+_TAGS = {home: (tag, version) for tag, (version, home) in CLASSES.items()}
+
+# A run or a model may come from a stranger, so only these settings are taken from one.
+STORED_SETTINGS = {
+    *("target", "task", "positive_class", "types", "missing", "drop", "keep", "seed", "split"),
+    *("folds", "group_column", "fold_column", "time_column", "weight_column", "test_fraction"),
+    *("sheet", "encoding", "separator", "header", "decimal", "date_order"),
+    *("horizon", "id_columns", "known_columns", "gaps", "frequency", "seasons", "aggregate"),
+    *("time_zone", "holidays", "level", "clusters", "monotone", "threshold", "max_latency_ms"),
+    *("metric", "greater_is_better", "families", "space"),
+    *("time_budget", "max_trials", "target_score", "workers"),
+}
+# These say where to connect, read or write, or what to print. Only the caller gives them.
+CALLER_SETTINGS = {"address", "out", "query", "quiet", "test"}
+
+
+def allowed_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored settings that are safe to use. A space counts only as a table, not as a path."""
+    return {
+        name: value
+        for name, value in stored.items()
+        if name in STORED_SETTINGS and (name != "space" or isinstance(value, dict))
+    }
+
+
+def tag_of(kind: type) -> tuple[str, int]:
+    """The tag and version under which a class is stored."""
+    home = f"{kind.__module__.removeprefix('automl.')}:{kind.__qualname__}"
+    if home not in _TAGS:
+        raise TypeError(
+            f"{kind.__name__} cannot be stored until it has a tag. Add a line to CLASSES in "
+            f'automl/storage/registry.py: "its_tag": (1, "{home}").'
+        )
+    return _TAGS[home]
