@@ -2,8 +2,8 @@
 
 import importlib
 import time
-import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,18 @@ from automl.data.read import read_table
 from automl.data.write import write_table
 from automl.errors import AutoMLError, SearchError, StorageError, untrusted
 from automl.leaderboard.ensembles import Choice
-from automl.leaderboard.entry import Entry
+from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.leaderboard.ranking import flat
 from automl.model.base import Model
+from automl.model.file import load_model
+from automl.model.vote import Vote
+from automl.parts import DamagedError
 from automl.run.assembly import assemble, gather_vote
 from automl.run.folder import RunFolder
 from automl.run.journal import Verdict
 from automl.run.results import Run
 from automl.run.snapshot import Job, restore_job, store_job
+from automl.runtime import ignoring_warnings, limited_threads
 from automl.search.clock import Clock
 from automl.search.engine import Engine
 from automl.search.interrupts import on_interrupt
@@ -63,7 +67,8 @@ def resume(run: Path | str, *, trust: bool = False, **options: Any) -> Run:
     return resume_sweep(run, options, trust, time.monotonic())
 
 
-def start_sweep(data: Any, settings: Settings, started: float) -> Run:
+def start_sweep(data: Any, settings: Settings, started: float, print_findings: bool = True) -> Run:
+    """`print_findings` is false for a caller that reports the guardrails' findings itself."""
     RunFolder.check_free(settings.out)
     with Engine(settings) as engine:
         table = read_table(data, settings)
@@ -72,7 +77,7 @@ def start_sweep(data: Any, settings: Settings, started: float) -> Run:
         engine.prepare(job.task, space)
         with RunFolder.claimed(settings.out) as folder:
             store_job(folder, job, data)
-            return _Sweep(job, space, engine, folder, started).run()
+            return _Sweep(job, space, engine, folder, started).run(print_findings)
 
 
 def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started: float) -> Run:
@@ -98,6 +103,15 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
             return _Sweep(job, space, engine, folder, started).run()
 
 
+@dataclass
+class _Saved:
+    """The model that a resumed run holds, with its summary and its leaderboard row."""
+
+    model: Model
+    verdict: Verdict
+    entry: Entry
+
+
 class _Sweep:
     def __init__(
         self, job: Job, space: Space, engine: Engine, folder: RunFolder, started: float
@@ -115,20 +129,25 @@ class _Sweep:
         for entry in self.pool.entries:
             self.progress.count(entry)
         self.trust = names_estimators(self.settings)
+        self.saved: _Saved | None = None
 
-    def run(self) -> Run:
+    def run(self, print_findings: bool = True) -> Run:
         with (
             self.progress,
             on_interrupt(self.loop.interrupt),
-            warnings.catch_warnings(action="ignore"),
-            thread_pools().limit(limits=self.layout.threads),
+            ignoring_warnings(),
+            limited_threads(thread_pools(), self.layout.threads),
         ):
-            self._announce()
+            self._announce(print_findings)
+            self._open_saved_model()
             try:
                 return self._finish(self._search())
             except StorageError as error:
+                self.folder.require_in_place()
+                if not self.pool.entries:
+                    raise
                 advice = f"Finished trials are kept: `automl resume {self.folder.path}` goes on."
-                raise StorageError(f"{error}\n{advice}") from error
+                raise StorageError(f"{error} {advice}") from error
 
     def _search(self) -> Reason:
         self.engine.start(self.loop.dispatch)
@@ -140,20 +159,74 @@ class _Sweep:
                 self.planner.record(entry)
         return reason
 
-    def _announce(self) -> None:
+    def _announce(self, print_findings: bool) -> None:
         for line in self.task.describe():
             self.progress.say(line)
-        for finding in self.task.findings:
-            self.progress.say(f"Guardrail ({finding.check}): {finding.message}")
+        for finding in self.task.findings if print_findings else ():
+            self.progress.warn(f"Guardrail ({finding.check}): {finding.message}")
+        for message in self.folder.damaged.values():
+            self.progress.warn(message)
         self.progress.say(
             f"Ranking by {self.task.metric.name} over {self.task.validation}; "
             f"{self.layout.describe()}. Run folder: {self.folder.path}"
         )
 
+    def _open_saved_model(self) -> None:
+        if not self.folder.model_file.exists():
+            return
+        try:
+            model = load_model(self.folder.model_file, self.trust)
+        except DamagedError:
+            self.progress.warn(f"{self.folder.model_file} is damaged, and will be replaced.")
+            return
+        card, verdict = model.card, self.folder.journal.verdict() or Verdict("", [])
+        entry = next((each for each in verdict.entries if each.model == card.name), None)
+        if entry is None or entry.score != card.score:
+            # The sweep was killed between writing the model and its summary.
+            weights = {member.name: member.weight for member in model.vote.members}
+            entry = Entry(card.name, ENSEMBLE, fold_scores=[card.score], members=weights)
+            verdict = Verdict(card.name, [entry], chosen_from=len(self.pool.entries))
+        self.saved = _Saved(model, verdict, entry)
+
+    def _choose(self) -> tuple[Verdict, Choice, Vote]:
+        """The best model of the trials so far, without any whose file proves to be damaged."""
+        while self.pool.candidates:
+            ensembles, choice = self.pool.ensembler().all_choices()
+            try:
+                vote = gather_vote(self.folder, choice, self.trust)
+            except DamagedError as error:
+                self.folder.require_in_place()
+                self.progress.warn(str(error))
+                for name in self.folder.damaged.keys() & self.pool.predictions.keys():
+                    self.pool.discard(name)
+                continue
+            entries = {each.entry.model: each.entry for each in [*ensembles, choice]}
+            verdict = Verdict(choice.entry.model, list(entries.values()))
+            verdict.chosen_from = len(self.pool.entries)
+            return verdict, choice, vote
+        raise StorageError(f"No trial in {self.folder.trials_folder} can be read.")
+
+    def _better_than(self, entry: Entry) -> _Saved | None:
+        """The saved model, unless `entry` should replace it."""
+        if self.saved is None:
+            return None
+        limit = self.settings.max_latency_ms or float("inf")
+        old, new = (
+            (each.predict_ms > limit, self.task.metric.loss(each.score))
+            for each in (self.saved.entry, entry)
+        )
+        return self.saved if old < new else None
+
     def _checkpoint(self) -> None:
-        ensembles, choice = self.pool.ensembler().all_choices()
-        vote = gather_vote(self.folder, choice, self.trust)
-        self._save(assemble(self.task, self.settings, choice, vote), _verdict(ensembles, choice))
+        # A checkpoint is not fitted again on the newest rows, so it replaces no model that was.
+        if not (self.saved and self.saved.verdict.stopped and self.task.refits):
+            verdict, choice, vote = self._choose()
+            if not self._better_than(choice.entry):
+                model = assemble(self.task, self.settings, choice, vote)
+                self._save(model, verdict)
+                if self.saved:
+                    self.saved = _Saved(model, verdict, choice.entry)
+                    self.pool.spared = set(self.pool.predictions)
         # Now, while trials are running, and not in the last second.
         with suppress(Exception):
             importlib.import_module("automl.report.sweep")
@@ -161,18 +234,27 @@ class _Sweep:
     def _finish(self, reason: Reason) -> Run:
         if not self.planner.has_model:
             self._explain_lack_of_model()
-        ensembles, choice = self.pool.ensembler().all_choices()
-        verdict = _verdict(ensembles, choice)
+        verdict, choice, vote = self._choose()
+        kept = self._better_than(choice.entry)
         verdict.stopped = _STOPPED[reason]
         verdict.entries += self.planner.skipped(f"{verdict.stopped} before its turn")
-        verdict.notes = self.loop.advice(reason, choice.entry)
-        model = self._final_model(choice, verdict)
+        verdict.notes = self.loop.advice(reason, kept.entry if kept else choice.entry)
+        if kept:
+            model = self._keep(kept, verdict, choice.entry)
+        else:
+            self._refit(vote, verdict)
+            model = assemble(self.task, self.settings, choice, vote)
         if self.task.held_out is not None:
             try:
                 verdict.test_scores = model.evaluate(self.task.held_out, **self.settings.reading())
             except AutoMLError as error:
                 verdict.notes.append(f"The test rows could not be scored: {error}")
-        run = self._save(model, verdict)
+        run = self._save(model, verdict, replace=not kept)
+        if kept:
+            try:
+                choice = run.choice(self.job)
+            except StorageError:
+                return run  # its trials are lost, so its predictions and page stay as they are
         write_table([self.task.validation_table(choice.scored)], self.folder.out_of_fold_file)
         self._report(run, choice, verdict)
         return run
@@ -202,8 +284,21 @@ class _Sweep:
             cause = f"No family could be tried. {'; '.join(notes)}"
         raise SearchError(cause)
 
-    def _final_model(self, choice: Choice, verdict: Verdict) -> Model:
-        vote = gather_vote(self.folder, choice, self.trust)
+    def _keep(self, saved: _Saved, verdict: Verdict, new: Entry) -> Model:
+        """Make `verdict` describe the saved model instead of the new one."""
+        old, metric = saved.entry, self.task.metric.name
+        verdict.entries = [entry for entry in verdict.entries if entry.model != old.model] + [old]
+        verdict.selected, verdict.chosen_from = old.model, saved.verdict.chosen_from
+        verdict.notes.append(
+            f"The model saved earlier is kept: its {metric} is {old.score:.5g}, "
+            f"and that of this search's best is {new.score:.5g}."
+        )
+        if self.task.refits and not saved.verdict.stopped:
+            self._refit(saved.model.vote, verdict)
+            saved.model.save(self.folder.model_file)
+        return saved.model
+
+    def _refit(self, vote: Vote, verdict: Verdict) -> None:
         if self.task.refits:
             families = {name: each.family for name, each in self.space.families.items()}
             seconds = self.clock.left() - FINISH_SECONDS * 0.7
@@ -213,17 +308,14 @@ class _Sweep:
                 verdict.notes.append(
                     f"Not fitted again on the newest rows, for lack of time: {', '.join(stale)}."
                 )
-        return assemble(self.task, self.settings, choice, vote)
 
-    def _save(self, model: Model, verdict: Verdict) -> Run:
-        model.save(self.folder.model_file)
+    def _save(self, model: Model, verdict: Verdict, replace: bool = True) -> Run:
+        self.folder.require_in_place()
+        if replace:
+            model.save(self.folder.model_file)
+            self.pool.release_spared()
         self.folder.journal.add_verdict(verdict)
         run = Run(self.folder.path, self.trust)
         run.model = model
         write_table([flat(run.leaderboard)], self.folder.leaderboard_file)
         return run
-
-
-def _verdict(ensembles: list[Choice], selected: Choice) -> Verdict:
-    entries: dict[str, Entry] = {each.entry.model: each.entry for each in [*ensembles, selected]}
-    return Verdict(selected.entry.model, list(entries.values()))

@@ -1,6 +1,7 @@
 """A sweep as a scikit-learn estimator."""
 
 import tempfile
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,9 @@ from automl.data.dataset import LEAST_ROWS
 from automl.data.read import read_table
 from automl.data.target import Target
 from automl.errors import DataError, SettingsError
+from automl.files import writing
 from automl.settings.columns import ColumnOptions
+from automl.settings.sweep import Settings
 
 _ROLES = {"sample_weight": "weight_column", "groups": "group_column"}
 _PASSED_ON = ("time_budget", "max_trials", "metric", "families", "space", "folds", "workers")
@@ -69,7 +72,7 @@ class _Sweeper(BaseEstimator):
 
     def fit(self, X: Any, y: Any, **params: Any) -> Self:
         """Run a sweep. `params` may hold `sample_weight` and `groups`, each with a value a row."""
-        from automl.controller import sweep
+        from automl.controller import start_sweep
 
         if y is None:
             raise ValueError(
@@ -87,16 +90,20 @@ class _Sweeper(BaseEstimator):
             while name in table.columns:
                 name += "_"
             table[name], options[role] = values, name
-        with tempfile.TemporaryDirectory(prefix="automl-") as scratch:
-            run = sweep(table, out=self.out or Path(scratch, "run"), **options)
+        with writing(Path("a temporary folder")):
+            scratch = tempfile.TemporaryDirectory(prefix="automl-")
+        with scratch:
+            options["out"] = self.out or Path(scratch.name, "run")
+            config = options.pop("config", None)
+            settings = Settings.with_config(options, config)
+            run = start_sweep(table, settings, time.monotonic(), print_findings=False)
             self.model_, self.leaderboard_, self.guardrails_ = (
                 run.model,
                 run.leaderboard,
                 run.guardrails,
             )
         for finding in self.guardrails_:
-            if finding["check"] == "leakage":
-                warnings.warn(finding["message"], stacklevel=2)
+            warnings.warn(f"Guardrail ({finding['check']}): {finding['message']}", stacklevel=2)
         return self
 
     def _options(self, table: pd.DataFrame) -> dict[str, Any]:

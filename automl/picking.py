@@ -1,7 +1,7 @@
 """Makes a model of any leaderboard row, whether the run has finished, is going on or was killed."""
 
-import threading
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,17 +13,16 @@ from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.model.base import Model
 from automl.model.soundness import check_parts
 from automl.model.vote import Member, Vote
-from automl.parts import damaged
+from automl.parts import DamagedError, damaged
 from automl.phrases import did_you_mean
 from automl.run.assembly import assemble, gather_vote
 from automl.run.results import Run
 from automl.run.snapshot import Job, restore_job
-from automl.search.refit import on_all_rows, on_folds
+from automl.search.refit import for_each_member, on_all_rows, on_folds
 from automl.search.space import built_in_space, load_space, names_estimators
 from automl.settings.reading import ReadOptions
 
 CONVERTIBLE = "onnx_ensemble"
-_ATTEMPTS = 3
 
 
 class Picker:
@@ -48,10 +47,7 @@ class Picker:
     @cached_property
     def finished(self) -> bool:
         """Whether the saved model is the last word on every trial in the journal."""
-        if not self.run.verdict.stopped:
-            return False
-        last_record = self.folder.journal.path.read_bytes().splitlines()[-1]
-        return last_record.startswith(b'{"event": "saved"')
+        return self.folder.journal.is_finished()
 
     def model(self, name: str | None, refit: bool = False) -> Model:
         """The row `name`, or the winner. `refit` fits each member once, on all rows."""
@@ -69,15 +65,16 @@ class Picker:
         """The greedy ensemble of the trials that ONNX can express, if there are any."""
         from automl.export.onnx.members import converts
 
-        kept, predictions = self.folder.kept(self.folder.journal.trials())
+        kept, predictions = self.folder.kept(self.folder.journal.trials(), self.job.task)
         built_in = built_in_space(type(self.job.task)).families
-        one_of_each = {entry.family: entry.model for entry in kept if entry.family in built_in}
-        able = {
-            family
-            for family, trial in one_of_each.items()
-            if all(map(converts, self.folder.trial_predictors(trial, False)))
-        }
-        trials = [entry for entry in kept if entry.family in able]
+        converting: dict[str, bool] = {}
+        for entry in kept:
+            if entry.family in built_in and entry.family not in converting:
+                with suppress(DamagedError):
+                    predictors = self.folder.trial_predictors(entry.model, False)
+                    converting[entry.family] = all(map(converts, predictors))
+        sound = [entry for entry in kept if entry.model not in self.folder.damaged]
+        trials = [entry for entry in sound if converting.get(entry.family)]
         if not any(entry.number for entry in trials):
             return None
         ensembler = Ensembler(self.job.task, trials, predictions, self.job.settings.max_latency_ms)
@@ -86,19 +83,18 @@ class Picker:
         return choice
 
     def _gather(self, name: str | None) -> tuple[Choice, Vote]:
-        # A running sweep deletes a trial's files when better trials arrive.
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            trials = self.folder.journal.trials()
+        while True:
+            trials, unreadable = self.folder.journal.trials(), len(self.folder.damaged)
             try:
                 return self._gather_from(trials, name)
-            except (StorageError, FileNotFoundError):
-                if not attempts_left or len(self.folder.journal.trials()) == len(trials):
+            except StorageError:
+                # A file may prove damaged, or a running sweep may have deleted it just now.
+                if len(self.folder.damaged) == unreadable:
                     raise
-        raise AssertionError
 
     def _gather_from(self, trials: list[Entry], name: str | None) -> tuple[Choice, Vote]:
         task = self.job.task
-        kept, predictions = self.folder.kept(trials)
+        kept, predictions = self.folder.kept(trials, task)
         ensembler = Ensembler(task, kept, predictions, self.job.settings.max_latency_ms)
         entries = {entry.model: entry for entry in self.run.entries}
         if not kept or (name is None and not any(entry.number for entry in kept)):
@@ -136,6 +132,8 @@ class Picker:
             families = load_space(task, settings).families
         member = Member(entry.model, entry.family, entry.params, entry.stages, 1.0, [])
         family = families[entry.family].family
-        member, scored, predictions = on_folds(task, family, member, threading.Event())
+        [(member, scored, predictions)] = for_each_member(
+            partial(on_folds, task, family), [member], 1
+        )
         choice = Ensembler(task, [scored], {scored.model: predictions}).single(scored.model)
         return choice, Vote("mean", [member])

@@ -5,16 +5,21 @@ import json
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from automl.errors import StorageError
 from automl.leaderboard import ranking
 from automl.leaderboard.entry import Entry
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.run.folder import RunFolder
 from automl.run.journal import Verdict
+
+if TYPE_CHECKING:
+    from automl.leaderboard.ensembles import Choice
+    from automl.run.snapshot import Job
 
 
 class Run(os.PathLike[str]):
@@ -92,10 +97,27 @@ class Run(os.PathLike[str]):
 
     def out_of_fold(self, model: str | None = None) -> pd.DataFrame:
         """Each validation row's prediction by models that did not train on it."""
-        from automl.leaderboard.ensembles import Ensembler
         from automl.run.snapshot import restore_job
 
         job = restore_job(self.folder, {}, self.trust)
-        kept = self.folder.kept(self.folder.journal.trials())
-        ensembler = Ensembler(job.task, *kept, job.settings.max_latency_ms)
-        return job.task.validation_table(ensembler.named(model or self.verdict.selected).scored)
+        return job.task.validation_table(self.choice(job, model).scored)
+
+    def choice(self, job: "Job", name: str | None = None) -> "Choice":
+        """A leaderboard row with its validation predictions; by default, the saved model's."""
+        from automl.leaderboard.ensembles import Ensembler
+
+        verdict, trials = self.verdict, self.folder.journal.trials()
+        name = name or verdict.selected
+        needed = [name] if any(trial.model == name for trial in trials) else []
+        if name == verdict.selected:
+            trials = trials[: verdict.chosen_from]
+            needed += [m for entry in verdict.entries if entry.model == name for m in entry.members]
+        kept, predictions = self.folder.kept(trials, job.task)
+        for member in needed:
+            if member in self.folder.damaged:
+                raise StorageError(f"{name} cannot be rebuilt: {self.folder.damaged[member]}")
+            if member not in predictions and name == verdict.selected:
+                raise StorageError(f"{name} cannot be rebuilt: {self.path} has lost {member}.")
+        if not kept:
+            raise StorageError(f"{self.path} keeps no finished trial.")
+        return Ensembler(job.task, kept, predictions, job.settings.max_latency_ms).named(name)

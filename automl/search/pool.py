@@ -1,7 +1,10 @@
 """The finished trials that can still become part of the saved model."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from automl.errors import StorageError
 from automl.leaderboard.ensembles import Ensembler
 from automl.leaderboard.entry import Entry
 from automl.leaderboard.ranking import best_of_each_family, ranked
@@ -20,17 +23,34 @@ class Pool:
         self.task, self.folder, self.max_latency_ms = task, folder, max_latency_ms
         self.size = int(np.clip(MAX_CELLS // len(task.truth), FEWEST_CANDIDATES, MOST_CANDIDATES))
         self.entries = folder.journal.trials()
-        self.candidates, self.predictions = folder.kept(self.entries)
+        self.candidates, self.predictions = folder.kept(self.entries, task)
         self.weights: dict[str, float] = {}
+        # Trials whose files outlive their place here: a resumed run's model was chosen from them.
+        self.spared = set(self.predictions)
+        for _ in range(len(self.candidates) - self.size):
+            self._drop_one()
+        # A trial whose files were lost counts as unfinished, so that it may run again.
+        lost = set(folder.damaged)
+        if not any(entry.number for entry in self.candidates):
+            lost = {entry.model for entry in self.entries} - self.predictions.keys()
+        self.entries = [
+            replace(e, status="timed out") if e.status == "ok" and e.model in lost else e
+            for e in self.entries
+        ]
 
     def add(self, outcome: Outcome) -> None:
         entry = outcome.entry
-        if outcome.predictions is not None:
-            # Files first: whatever the journal names is complete.
-            self.folder.save_trial(entry.model, outcome.predictions, outcome.models)
-            self.candidates.append(entry)
-            self.predictions[entry.model] = outcome.predictions
-        self.folder.journal.add_trial(entry)
+        self.folder.require_in_place()
+        try:
+            if outcome.predictions is not None:
+                # Files first: whatever the journal names is complete.
+                self.folder.save_trial(entry.model, outcome.predictions, outcome.models)
+                self.candidates.append(entry)
+                self.predictions[entry.model] = outcome.predictions
+            self.folder.journal.add_trial(entry)
+        except StorageError:
+            self.folder.delete_trial(entry.model)
+            raise
         self.entries.append(entry)
         if len(self.candidates) > self.size:
             self._drop_one()
@@ -42,9 +62,19 @@ class Pool:
             quick = [entry for entry in order if entry.predict_ms <= self.max_latency_ms / 2]
             needed |= {entry.model for entry in quick[: self.size // 2]}
         if spare := [entry for entry in order if entry.model not in needed]:
-            self.candidates.remove(spare[-1])
-            del self.predictions[spare[-1].model]
-            self.folder.delete_trial(spare[-1].model)
+            self.discard(name := spare[-1].model)
+            if name not in self.spared:
+                self.folder.delete_trial(name)
+
+    def discard(self, name: str) -> None:
+        self.candidates = [entry for entry in self.candidates if entry.model != name]
+        del self.predictions[name]
+
+    def release_spared(self) -> None:
+        """Delete the files that only the model which has now been replaced needed."""
+        for name in self.spared - self.predictions.keys():
+            self.folder.delete_trial(name)
+        self.spared = set()
 
     def ranked(self) -> list[Entry]:
         return ranked(self.candidates, self.task.metric.greater_is_better)

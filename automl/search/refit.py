@@ -5,7 +5,6 @@ import itertools
 import queue
 import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -20,6 +19,7 @@ from automl.families.estimator import Estimator
 from automl.leaderboard.entry import Entry
 from automl.model.vote import Member
 from automl.parts import parts_in, read_archive
+from automl.runtime import ignoring_warnings, limited_threads
 from automl.search.space import built_in_space
 from automl.search.trial import Trial, run_trial, thread_pools
 from automl.tasks.base import Task
@@ -27,11 +27,12 @@ from automl.tasks.base import Task
 T = TypeVar("T")
 
 
-def fit_on_all_rows(task: Task, family: Family, member: Member, threads: int = 1) -> Predictor:
+def fit_on_all_rows(task: Task, family: Family, member: Member) -> Predictor:
     """Train for as many stages as validation chose."""
-    thread_pools().limit(limits=threads)
+    # OpenMP's limit belongs to this thread. The caller has limited BLAS, and will restore it.
+    thread_pools().select(user_api="openmp").limit(limits=1)
     with np.errstate(all="ignore"):
-        stages = itertools.islice(task.train(family, member.params, None, threads), member.stages)
+        stages = itertools.islice(task.train(family, member.params, None, 1), member.stages)
         for stage in stages:
             last = stage
         return last.freeze()
@@ -64,10 +65,11 @@ def refit_members(
                 continue  # it keeps its validated model, and the caller says so
 
     threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
+    with limited_threads(thread_pools(), 1):
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
     done = dict(fitted)
     for member in members:
         if member.name in done:
@@ -93,7 +95,7 @@ def for_each_member(
     """Without a deadline. The event tells the others that one failed, or of an interrupt."""
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(workers or joblib.cpu_count())
-    with thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
+    with limited_threads(thread_pools(), 1), ignoring_warnings():
         try:
             return list(pool.map(lambda member: work(member, cancelled), members))
         finally:

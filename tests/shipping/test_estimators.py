@@ -72,3 +72,12 @@ def test_an_own_estimator_joins_a_sweep_and_needs_trust(tmp_path):
     assert automl.load(tmp_path, trust=True).evaluate(table)["roc_auc"] > 0.9
     new = tables.labelled("binary", 200, 1).assign(w=1)
     assert automl.retrain(run, new, trust=True, workers=1).model.evaluate(table)["roc_auc"] > 0.9
+
+
+def test_findings_are_warnings_and_nothing_is_printed(capfd):
+    table, targets = tables.customers()
+    with pytest.warns(UserWarning, match=r"Guardrail \(leakage\).*refund"):
+        AutoMLRegressor(**QUICK).fit(
+            table.assign(refund=targets["regression"]), targets["regression"]
+        )
+    assert capfd.readouterr() == ("", "")
