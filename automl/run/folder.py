@@ -114,6 +114,7 @@ class RunFolder:
         cls.check_free(path)
         top = path or DEFAULT_PARENT
         made = [each for each in (top, *top.parents) if not each.exists()]
+        folder = None
         try:
             folder = cls._create(path)
             made[:0] = [] if path else [folder.path]
@@ -133,6 +134,8 @@ class RunFolder:
                         _remove(folder.own_paths())
                     raise
         except BaseException:
+            if folder and not folder.lock_file.exists():  # there was no room even for the lock
+                _remove([folder.starting_file])
             _remove(made)
             raise
 

@@ -228,6 +228,15 @@ def test_a_model_cannot_make_retraining_read_a_file(run, tmp_path):
     assert automl.retrain(tmp_path / "m", tables.labelled("binary"), workers=1).comparison is None
 
 
+def test_a_stored_parameter_cannot_name_a_file_for_lightgbm(run, tmp_path):
+    automl.export_model(run, tmp_path / "m", model="weighted_vote")
+    model = automl.load(tmp_path / "m")
+    [member] = [each for each in model.vote.members if each.family == "lightgbm"]
+    member.params["lambda_l2"] = f"1 forcedbins_filename={tmp_path / 'bins.json'}"
+    with pytest.raises(SearchError, match="text that is not a value"):
+        automl.retrain(model, tables.labelled("binary"), workers=1)
+
+
 @posix_only
 @pytest.mark.parametrize("name", ["journal.jsonl", ".lock", "trials", "test.parquet"])
 def test_a_run_that_links_to_a_file_outside_is_refused(run, tmp_path, name):
