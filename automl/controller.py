@@ -20,11 +20,11 @@ from automl.model.base import Model
 from automl.model.file import load_model, save_model
 from automl.model.vote import Vote
 from automl.parts import DamagedError
-from automl.run.assembly import assemble, gather_vote
+from automl.run.assembly import assemble, custom_metrics, gather_vote
 from automl.run.folder import RunFolder
 from automl.run.journal import Verdict
 from automl.run.results import Run
-from automl.run.snapshot import Job, restore_job, store_job
+from automl.run.snapshot import Job, restore_job, store_job, store_plan
 from automl.runtime import ignoring_warnings, limited_threads
 from automl.search.clock import Clock
 from automl.search.engine import Engine
@@ -99,6 +99,8 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
         if names_estimators(job.settings) and not (trust or "space" in again):
             raise untrusted("This run searches custom estimators, which would be imported and run.")
         folder.tidy()
+        if not folder.plan_file.exists():
+            store_plan(folder, job.task)
         with Engine(job.settings) as engine:
             space = load_space(job.task, job.settings)
             engine.prepare(job.task, space)
@@ -181,6 +183,7 @@ class _Sweep:
         except DamagedError:
             self.progress.warn(f"{self.folder.model_file} is damaged, and will be replaced.")
             return
+        model.custom_metrics = custom_metrics(self.task, self.settings)
         card, verdict = model.card, self.folder.journal.verdict() or Verdict("", [])
         entry = next((each for each in verdict.entries if each.model == card.name), None)
         if entry is None or entry.score != card.score:
@@ -247,8 +250,10 @@ class _Sweep:
             self._refit(vote, verdict)
             model = assemble(self.task, self.settings, choice, vote)
         if self.task.held_out is not None:
+            rows, reading = self.task.held_out, self.settings.reading()
             try:
-                verdict.test_scores = model.evaluate(self.task.held_out, **self.settings.reading())
+                verdict.test_scores = model.evaluate(rows, **reading)
+                verdict.baseline_test_scores = model.baseline_scores(rows, **reading)
             except AutoMLError as error:
                 verdict.notes.append(f"The test rows could not be scored: {error}")
         run = self._save(model, verdict, replace=not kept)
@@ -297,7 +302,7 @@ class _Sweep:
         )
         if self.task.refits and not saved.verdict.stopped:
             self._refit(saved.model.vote, verdict)
-            saved.save_model(model, self.folder.model_file)
+            save_model(saved.model, self.folder.model_file)
         return saved.model
 
     def _refit(self, vote: Vote, verdict: Verdict) -> None:

@@ -78,7 +78,7 @@ class _Export:
             return model, []
         started = time.monotonic()
         model = self.picker.model(options.model, options.refit)
-        notes = []
+        notes = list(self.picker.folder.damaged.values())
         if not self.picker.finished:
             notes.append("The sweep has not finished, so this is from its trials so far.")
         if options.refit:

@@ -7,6 +7,8 @@ import pkgutil
 import types
 import zipfile
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import IO, Any, ClassVar, Literal, Union, get_args, get_origin
 
@@ -59,7 +61,7 @@ def write_archive(file: Path | IO[bytes], manifest: dict[str, Any]) -> None:
 
 
 def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dict[str, Any]:
-    """The named entries of an archive's manifest."""
+    """The named entries of an archive's manifest; `a.b` is the field `b` of the entry `a`."""
     name = file if isinstance(file, Path) else "The archive"
     try:
         with zipfile.ZipFile(file) as archive:
@@ -68,7 +70,8 @@ def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dic
             content = json.loads(decoder.read(MANIFEST))
             if content["format_version"] > FORMAT_VERSION:
                 raise needs_upgrade(name, f"format {content['format_version']}")
-            return {key: decoder.decode(content[key]) for key in keys}
+            found = {key: reduce(getitem, key.split("."), content) for key in keys}
+            return {key: decoder.decode(value) for key, value in found.items()}
     except AutoMLError:
         raise
     except OSError as error:

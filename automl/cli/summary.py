@@ -51,9 +51,13 @@ def print_summary(run: Run) -> None:
     print(
         f"Saved {saved['model']}, {run.info.metric} {show(saved['score'])}: {run.folder.model_file}"
     )
-    if scores := verdict.test_scores:
-        shown_scores = {name: score for name, score in scores.items() if name in table.columns}
-        print(f"On the test rows: {_pairs({**shown_scores})}")
+    tested = {
+        "On the test rows": verdict.test_scores,
+        "The baseline there": verdict.baseline_test_scores,
+    }
+    for label, scores in tested.items():
+        if shown_scores := {name: score for name, score in scores.items() if name in table.columns}:
+            print(printable(f"{label}: {_pairs({**shown_scores})}"))
     if (threshold := getattr(run.model, "threshold", 0.5)) != 0.5:
         print(f"A row is positive from a probability of {threshold:.4g}; --threshold changes it.")
     for note in verdict.notes:

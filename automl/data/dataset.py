@@ -1,6 +1,6 @@
 """Takes a raw table to encoded rows: types, target, held-out rows and guardrails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +18,7 @@ from automl.data.limits import check_memory
 from automl.data.partition import hold_out, periods, strata_of
 from automl.data.read import read_table
 from automl.data.roles import Roles, feature_names, read_weights
-from automl.data.schema import Schema
+from automl.data.schema import Column, Schema
 from automl.data.split_check import SplitCheck
 from automl.data.style import hints
 from automl.data.target import Target
@@ -126,14 +126,23 @@ def prepare_again(table: pd.DataFrame, options: ColumnOptions, stored: Preparati
     )
 
 
-def inspect(table: pd.DataFrame, options: ColumnOptions, with_text: bool = True) -> Inspection:
-    """Type the columns, choose the rows to learn from, and run the guardrails."""
+def inspect(
+    table: pd.DataFrame,
+    options: ColumnOptions,
+    with_text: bool = True,
+    known: Sequence[Column] = (),
+) -> Inspection:
+    """Type the columns that are not `known`, choose the rows to learn from, and run the guardrails."""
     if not len(table):
         raise DataError(f"There are no rows in {hints(table).get('source', 'the table')}.")
     target = Target.infer(table, options) if options.target is not None else None
     supervised = target is not None and options.task != "clustering"
     names = feature_names(table, options)
-    schema = Schema.infer(table, options, options.types, names, options.keep)
+    typed = {column.name for column in known}
+    new = Schema.infer(
+        table, options, options.types, [n for n in names if n not in typed], options.keep
+    )
+    schema = Schema([*known, *new.columns]).select(names)
     roles = Roles.read(table, options)
     usable, findings = roles.usable(len(table), options)
     findings += quality.check_reading(table, schema, options)

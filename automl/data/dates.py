@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +22,7 @@ from automl.data.cells import (
     plain,
     unread_cells,
 )
+from automl.runtime import ignoring_warnings
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _TWO_WAY = r"^(?P<a>\d{1,2})[-/.](?P<b>\d{1,2})[-/.](?P<year>\d{4}|\d{2}),?(?P<time>[ T].*)?$"
@@ -164,7 +164,7 @@ def _read_clock_times(text: pa.Array) -> np.ndarray:
         text = pc.replace_substring_regex(text, pattern, replacement)
     # Whatever follows the year is month, then day: the loose reader must not swap them.
     left &= ~matches(text, r"^\d{4}-(?:0?0|1[3-9]|[2-9]\d)\b|^\d+[-/.]\d+[-/.]\d{4}")
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         # A fixed format is read a hundred times faster than cell by cell.
         for _ in range(_MOST_FORMATS):
             if not left.any() or not (form := guess_datetime_format(text[left.argmax()].as_py())):

@@ -55,6 +55,8 @@ class Vocabulary(Part):
 class NGrams(Part):
     words: Vocabulary  # words and pairs of words
     characters: Vocabulary
+    max_characters: int = MOST_CHARACTERS
+    gram_sizes: tuple[int, ...] = _GRAM_SIZES
 
     @classmethod
     def fit(cls, texts: Sequence[str], rows: int) -> Self:
@@ -71,10 +73,10 @@ class NGrams(Part):
 
         blocks = []
         for start in range(0, max(len(texts), 1), _BLOCK_ROWS):
-            tokens = _Tokens(texts[start : start + _BLOCK_ROWS])
+            tokens = _Tokens(texts[start : start + _BLOCK_ROWS], self.max_characters)
             parts = [self.words.weigh(tokens.word_counts(self.words.hashes)[1])]
             if len(self.characters.hashes):
-                counts = tokens.character_counts(self.characters.hashes)[1]
+                counts = tokens.character_counts(self.characters.hashes, self.gram_sizes)[1]
                 parts.append(self.characters.weigh(counts))
             blocks.append(side_by_side(parts))
         return sparse.vstack(blocks, format="csr") if blocks[1:] else blocks[0]
@@ -88,8 +90,8 @@ def side_by_side(parts: list["csr_matrix"]) -> "csr_matrix":
 
 
 class _Tokens:
-    def __init__(self, texts: Sequence[str]) -> None:
-        split = [_TOKEN.findall(_folded(text)) for text in texts]
+    def __init__(self, texts: Sequence[str], max_characters: int = MOST_CHARACTERS) -> None:
+        split = [_TOKEN.findall(_folded(text[:max_characters])) for text in texts]
         self.documents = len(texts)
         self.rows = np.repeat(np.arange(len(texts)), [len(words) for words in split])
         self.codes, self.words = pd.factorize(np.array(list(chain.from_iterable(split)), object))
@@ -101,14 +103,16 @@ class _Tokens:
         rows = np.concatenate([self.rows, self.rows[1:][adjacent]])
         return _count(rows, np.concatenate([single, pairs]), self.documents, known)
 
-    def character_counts(self, known: np.ndarray | None) -> tuple[np.ndarray, "csr_matrix"]:
+    def character_counts(
+        self, known: np.ndarray | None, sizes: tuple[int, ...] = _GRAM_SIZES
+    ) -> tuple[np.ndarray, "csr_matrix"]:
         padded = [f" {word[:30]} " for word in self.words]
         letters = np.frombuffer("".join(padded).encode("utf-32-le"), np.uint32)
         owners = np.repeat(np.arange(len(padded)), [len(word) for word in padded])
         rolling, rows, hashes = letters, [], []
-        for size in range(2, max(_GRAM_SIZES) + 1):
+        for size in range(2, max(sizes) + 1):
             rolling = rolling[:-1] * np.uint32(0x01000193) + letters[size - 1 :]
-            if size in _GRAM_SIZES:
+            if size in sizes:
                 inside = owners[: len(rolling)] == owners[size - 1 :]
                 rows.append(owners[size - 1 :][inside])
                 hashes.append(rolling[inside])
@@ -118,7 +122,7 @@ class _Tokens:
 
 
 def _folded(text: str) -> str:
-    text = text[:MOST_CHARACTERS].lower()
+    text = text.lower()
     return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2019", "'")
 
 

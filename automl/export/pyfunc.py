@@ -4,7 +4,6 @@ import inspect
 import re
 import sys
 import tempfile
-import warnings
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from automl.model.base import Model
 from automl.model.file import MODEL_FILE, load_model
 from automl.model.interface import Interface, interface_of
 from automl.parts import parts_in
+from automl.runtime import ignoring_warnings
 
 _ONLY_FOR_SWEEPS = {"optuna", "plotly", "ray"}
 _TRUSTED_FILE = "trusted.automl"
@@ -50,7 +50,7 @@ def write_pyfunc(model: Model, out: Path) -> None:
         atomic_path(out, folder=True) as partial,
         tempfile.TemporaryDirectory() as scratch,
         # MLflow warns of the lack of an input example, although the signature is given.
-        warnings.catch_warnings(action="ignore"),
+        ignoring_warnings(),
     ):
         model.save(file := Path(scratch, _TRUSTED_FILE if custom else MODEL_FILE))
         # Newer releases copy the uv project of the working folder, unless shown another folder.

@@ -21,7 +21,7 @@ class Design(Part):
     """Four blocks of columns, in this order.
 
     1. `numbers`, as (value - centre) / spread, with 0 for missing; if `squash`, outliers are then
-       bent towards SOFT_LIMIT.
+       bent towards `soft_limit`.
     2. Ramps: column `ramp_sources` of block 1 rising from -0.5 at `ramp_starts` to 0.5 over
        `ramp_widths`. They let a learner bend sharply at any quantile.
     3. 1 where a column of `gappy` is missing.
@@ -38,6 +38,7 @@ class Design(Part):
     gappy: np.ndarray
     hot_sources: np.ndarray
     hot_codes: np.ndarray
+    soft_limit: float = SOFT_LIMIT
 
     @classmethod
     def fit(cls, x: Features, squash: bool = True, ramps: int = 0) -> Self:
@@ -70,7 +71,7 @@ class Design(Part):
         scaled = (values[:, self.numbers] - self.centre) / self.spread
         scaled[np.isnan(scaled)] = 0
         if self.squash:
-            scaled /= np.sqrt(1 + np.square(scaled / SOFT_LIMIT))
+            scaled /= np.sqrt(1 + np.square(scaled / self.soft_limit))
         return scaled.astype(dtype, copy=False)
 
     @property

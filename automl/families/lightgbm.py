@@ -50,6 +50,9 @@ def boost(
     # Left to choose between row-wise and column-wise histograms, LightGBM times both.
     layout: dict[str, Any] = {} if "force_col_wise" in native_params else {"force_row_wise": True}
     native_params = QUIET_AND_REPEATABLE | layout | native_params
+    # LightGBM splits text at spaces, so a stored value could add parameters that name files.
+    if "=" in repr(list(native_params.values())):
+        raise ValueError("a parameter holds text that is not a value")
     dataset.params = (dataset.params or {}) | native_params
     booster = lightgbm.Booster(native_params, dataset)
     if valid is not None and len(valid):

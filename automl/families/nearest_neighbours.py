@@ -29,6 +29,8 @@ class Neighbours(Predictor):
     totals: np.ndarray
     count: int
     prior: np.ndarray
+    tie_margin: float = TIE_MARGIN
+    prior_share: float = PRIOR_SHARE
 
     @property
     def keeps_training_rows(self) -> bool:
@@ -40,11 +42,11 @@ class Neighbours(Predictor):
 
     def predict(self, inputs: Features) -> np.ndarray:
         means = in_blocks(self._neighbourhood_means, inputs.values, 8 * len(self.rows))
-        return means + PRIOR_SHARE * (self.prior - means) if len(self.prior) > 1 else means
+        return means + self.prior_share * (self.prior - means) if len(self.prior) > 1 else means
 
     def _neighbourhood_means(self, values: np.ndarray) -> np.ndarray:
         distances = squared_distances(self.design.apply(values), self._precise_rows)
-        reach = np.partition(distances, self.count, axis=1)[:, self.count, None] + TIE_MARGIN
+        reach = np.partition(distances, self.count, axis=1)[:, self.count, None] + self.tie_margin
         closeness = np.subtract(reach, distances, out=distances)
         sums = np.maximum(closeness, 0, out=closeness) @ self.totals
         return sums[:, :-1] / sums[:, -1:]

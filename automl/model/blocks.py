@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from automl.data.features import Features
+from automl.runtime import limited_threads
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
@@ -32,7 +33,7 @@ def in_parallel(predict: Callable[[Features], np.ndarray], features: Features) -
     if threads == 1 or not _using_all_cores.acquire(blocking=False):
         return np.concatenate(list(map(predict, blocks)))
     try:
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        with limited_threads(_blas(), 1), ThreadPoolExecutor(threads) as pool:
             return np.concatenate(list(pool.map(predict, blocks)))
     finally:
         _using_all_cores.release()

@@ -61,6 +61,8 @@ def load_model(path: Path | str, trust: bool = False) -> Model:
     except Exception as error:
         raise damaged(path, error) from error
     model.card.settings = allowed_settings(model.card.settings)
+    if trust and ":" in str(metric := model.card.settings.get("metric")):
+        model.custom_metrics = (str(metric),)
     fault = _probe_fault(model, expected)
     if fault and saved_with == _library_versions():
         raise damaged(path, fault)

@@ -17,18 +17,24 @@ LEAST_PROBABILITY = 1e-5
 SMOOTHING_VOTES = 0.5
 
 
-def combine(rule: Rule, predictions: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+def combine(
+    rule: Rule,
+    predictions: Sequence[np.ndarray],
+    weights: Sequence[float],
+    min_probability: float = LEAST_PROBABILITY,
+    smoothing_votes: float = SMOOTHING_VOTES,
+) -> np.ndarray:
     if rule == "median":
         return np.median(predictions, axis=0)
     if rule == "geometric":
-        logs = [np.log(member + LEAST_PROBABILITY) for member in predictions]
+        logs = [np.log(member + min_probability) for member in predictions]
         return softmax(combine("mean", logs, weights))
     mean = np.zeros(predictions[0].shape)
     for member, weight in zip(predictions, weights, strict=True):
         mean += np.float64(weight) * member
     if rule == "mean":
         return mean
-    votes = SMOOTHING_VOTES * mean
+    votes = smoothing_votes * mean
     for member in predictions:
         votes[np.arange(len(votes)), member.argmax(axis=1)] += 1
     return votes / votes.sum(axis=1, keepdims=True)
@@ -56,7 +62,10 @@ class Member(Part):
 class Vote(Part):
     rule: Rule
     members: list[Member]
+    min_probability: float = LEAST_PROBABILITY
+    smoothing_votes: float = SMOOTHING_VOTES
 
     def predict(self, inputs: Any) -> np.ndarray:
         predictions = [member.predict(inputs) for member in self.members]
-        return combine(self.rule, predictions, [member.weight for member in self.members])
+        weights = [member.weight for member in self.members]
+        return combine(self.rule, predictions, weights, self.min_probability, self.smoothing_votes)

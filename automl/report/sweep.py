@@ -8,7 +8,7 @@ from typing import Any
 from automl.data.cells import spread
 from automl.data.profile import profile
 from automl.errors import AutoMLError, SettingsError
-from automl.leaderboard.ensembles import Choice, Ensembler
+from automl.leaderboard.ensembles import Choice
 from automl.leaderboard.entry import BASELINE, Entry
 from automl.leaderboard.ranking import leaderboard_table, ranked
 from automl.model.tabular import TabularModel
@@ -47,8 +47,7 @@ def rewrite_report(run: Run, options: ReportOptions) -> None:
         job = restore_job(run.folder, {}, run.trust)
         if options.series and not job.settings.id_columns:
             raise SettingsError("--series is for a forecast with --id-columns.")
-        kept = run.folder.kept(run.folder.journal.trials())
-        choice = Ensembler(job.task, *kept, job.settings.max_latency_ms).named(name)
+        choice = run.choice(job, name)
         deadline = time.monotonic() + (options.time_budget or math.inf)
         _write(Request(run, job, choice, deadline, options.series))
 
@@ -147,6 +146,8 @@ def _summary(
             ["validation", *(saved.metrics.get(name) for name in shown)],
             ["test", *(scores[name] for name in shown)],
         ]
+        if baseline_scores := verdict.baseline_test_scores:
+            rows.append(["test, by the baseline", *map(baseline_scores.get, shown)])
         caption = "The test rows were scored once, after the model was chosen."
         blocks.append(Table("Validation and test", caption, ["rows", *shown], rows))
     return Section("Summary", blocks, lead)

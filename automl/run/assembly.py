@@ -58,4 +58,10 @@ def assemble(task: Task, settings: Settings, choice: Choice, vote: Vote) -> Mode
         kept,
         choice.adjusted,
     )
-    return build_model(card, vote, task, choice.predictions)
+    model = build_model(card, vote, task, choice.predictions)
+    model.custom_metrics = custom_metrics(task, settings)
+    return model
+
+
+def custom_metrics(task: Task, settings: Settings) -> tuple[Any, ...]:
+    return (settings.metric,) * task.metric.is_custom

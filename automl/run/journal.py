@@ -22,6 +22,7 @@ class Verdict:
     stopped: str = ""
     notes: list[str] = field(default_factory=list)
     test_scores: dict[str, float] = field(default_factory=dict)
+    baseline_test_scores: dict[str, float] = field(default_factory=dict)
     # How many of the journal's first trials the saved model was chosen from.
     chosen_from: int = 0
 

@@ -47,6 +47,8 @@ class Run(os.PathLike[str]):
         ]
         if info.metric in verdict.test_scores:
             lines.append(f"On the test rows: {verdict.test_scores[info.metric]:.4g}.")
+        if info.metric in verdict.baseline_test_scores:
+            lines.append(f"The baseline there: {verdict.baseline_test_scores[info.metric]:.4g}.")
         lines += [f"Warning ({each['check']}): {each['message']}" for each in self.guardrails]
         if self.report.exists():
             lines.append(f"Report: {self.report}")
@@ -90,6 +92,11 @@ class Run(os.PathLike[str]):
     def test_scores(self) -> dict[str, float]:
         """The saved model's scores on `--test` or `--test-fraction`; empty without either."""
         return self.verdict.test_scores
+
+    @property
+    def baseline_test_scores(self) -> dict[str, float]:
+        """The baseline's scores on the same rows."""
+        return self.verdict.baseline_test_scores
 
     @property
     def guardrails(self) -> list[dict[str, Any]]:

@@ -16,7 +16,6 @@ from automl.data.snapshot import read_snapshot, write_snapshot
 from automl.data.sources import describe_source
 from automl.errors import StorageError, untrusted
 from automl.files import atomic_path
-from automl.model.file import load_model
 from automl.parts import read_archive, write_archive
 from automl.run.assembly import plain_settings
 from automl.run.folder import RunFolder, RunInfo
@@ -78,7 +77,7 @@ def restore_job(folder: RunFolder, changes: dict[str, Any], trust: bool = False)
         task = plan_task(table, settings, plan)
         same = task.to_plan().digest == plan.digest
     else:
-        task = _task_of_format_1(folder, table, settings, trust)
+        task = _task_of_format_1(folder, table, settings)
         same = _fits_its_trials(folder, task, trust)
     if not same:
         raise StorageError(
@@ -97,27 +96,27 @@ def store_plan(folder: RunFolder, task: Task) -> None:
         write_archive(partial, {"plan": task.to_plan()})
 
 
-def _task_of_format_1(
-    folder: RunFolder, table: pd.DataFrame, settings: Settings, trust: bool
-) -> Task:
+def _task_of_format_1(folder: RunFolder, table: pd.DataFrame, settings: Settings) -> Task:
     """Format 1 stored no plan. Its folds were shuffled, and only its model holds the encoding."""
-    model: Any = load_model(folder.path, trust) if folder.model_file.exists() else None
+    keys = ["model.layout"] if settings.horizon else ["model.encoder", "model.target"]
+    stored = (
+        [*read_archive(folder.model_file, *keys).values()] if folder.model_file.exists() else []
+    )
     if settings.horizon:
-        return plan_task(table, settings, model and Plan(model.layout, [], ""))
-    seen = inspect(table, options := settings.model_copy(update={"split": "random", "test": None}))
-    if model is not None:
-        seen = replace(seen, encoder=model.encoder, target=model.target or seen.target)
+        return plan_task(table, settings, Plan(stored[0], [], "") if stored else None)
+    options = settings.model_copy(update={"split": "random", "test": None})
+    seen = inspect(table, options, known=stored[0].schema.columns if stored else ())
+    if stored:
+        seen = replace(seen, encoder=stored[0], target=stored[1] or seen.target)
     return task_of(encode(table, options, replace(seen, test=settings.test)), settings)
 
 
 def _fits_its_trials(folder: RunFolder, task: Task, trust: bool) -> bool:
     """Whether the last trial scores as recorded and, if no model gave the encoder, predicts so."""
-    trials, predictions = folder.kept(folder.journal.trials())
+    trials, predictions = folder.kept(folder.journal.trials(), task)
     if not trials:
         return True
     predicted = predictions[(trial := trials[-1]).model]
-    if len(predicted) != len(task.truth):
-        return False
     if isinstance(task, Tabular) and not folder.model_file.exists():
         predictors = folder.trial_predictors(trial.model, trust)
         points = task.left_out_by(len(predictors)) == len(predictors) - 1

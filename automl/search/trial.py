@@ -66,7 +66,9 @@ def thread_pools() -> threadpoolctl.ThreadpoolController:
 def run_trial(task: Task, trial: Trial, cancelled: threading.Event) -> Outcome:
     """Never raises: a learner's error is the trial's result."""
     # OpenMP's setting belongs to the calling thread, so each trial sets its own.
-    thread_pools().limit(limits=trial.threads)
+    # BLAS's is the whole process's, and a sweep that has ended has restored it.
+    if not cancelled.is_set():
+        thread_pools().limit(limits=trial.threads)
     started = time.monotonic()
     outcome = Outcome(entry := trial.entry())
     try:

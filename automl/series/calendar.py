@@ -1,10 +1,14 @@
 """What the calendar says of each step: its place in the day, week and year, and holidays."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 import pandas as pd
 
 from automl.errors import SettingsError
 from automl.series.frequency import DAY, WEEK, Frequency
+
+STORED_YEARS = 10  # of holidays after the history
 
 
 def calendar_phases(frequency: Frequency, steps: np.ndarray) -> np.ndarray:
@@ -26,20 +30,18 @@ def calendar_phases(frequency: Frequency, steps: np.ndarray) -> np.ndarray:
     return np.array(phases, dtype=np.float32).reshape(len(phases), len(steps)).T
 
 
-def holiday_counts(place: str, frequency: Frequency, steps: np.ndarray) -> np.ndarray:
-    """The public holidays in each step; a step shorter than a day counts that day's."""
+def holiday_dates(place: str, times: np.ndarray) -> tuple[str, ...]:
+    """The public holidays that a model stores, since releases of `holidays` revise their dates."""
+    if times.dtype.kind != "M":
+        raise SettingsError("--holidays needs a time column of dates, and this one holds numbers.")
+    years = set(pd.DatetimeIndex(np.unique(times.astype("M8[Y]")).astype("M8[s]")).year)
+    return tuple(_look_up(place, years | {max(years) + 1 + n for n in range(STORED_YEARS)}))
+
+
+def _look_up(place: str, years: Iterable[int]) -> list[str]:
     import holidays
 
-    if frequency.unit == "number":
-        raise SettingsError("--holidays needs a time column of dates, and this one holds numbers.")
     country, _, region = place.partition("-")
-    starts = frequency.times(steps).astype("M8[D]")
-    ends = frequency.times(steps + 1).astype("M8[D]")
-    if frequency.month_end:
-        starts, ends = frequency.times(steps - 1).astype("M8[D]") + 1, starts + 1
-    elif frequency.within_day or (frequency.unit, frequency.size) == ("business day", 1):
-        ends = starts + 1
-    years = range(pd.Timestamp(starts[0]).year, pd.Timestamp(ends[-1]).year + 1)
     try:
         days = holidays.country_holidays(country.upper(), region.upper() or None, years)
     except NotImplementedError:
@@ -47,5 +49,20 @@ def holiday_counts(place: str, frequency: Frequency, steps: np.ndarray) -> np.nd
             "--holidays: give a country's two-letter code, with a region if you like, "
             f"such as US or DE-BY; got {place!r}."
         ) from None
-    dates = np.array(sorted(days), dtype="M8[D]")
+    return sorted(day.isoformat() for day in days)
+
+
+def holiday_counts(
+    place: str, frequency: Frequency, steps: np.ndarray, stored: Sequence[str] = ()
+) -> np.ndarray:
+    """The public holidays in each step; a step shorter than a day counts that day's."""
+    starts = frequency.times(steps).astype("M8[D]")
+    ends = frequency.times(steps + 1).astype("M8[D]")
+    if frequency.month_end:
+        starts, ends = frequency.times(steps - 1).astype("M8[D]") + 1, starts + 1
+    elif frequency.within_day or (frequency.unit, frequency.size) == ("business day", 1):
+        ends = starts + 1
+    years = range(pd.Timestamp(starts[0]).year, pd.Timestamp(ends[-1]).year + 1)
+    absent = set(years) - {int(day[:4]) for day in stored}
+    dates = np.unique(np.array([*stored, *(_look_up(place, absent) if absent else ())], "M8[D]"))
     return (np.searchsorted(dates, ends) - np.searchsorted(dates, starts)).astype(np.float32)

@@ -11,6 +11,7 @@ from automl.data.inference import written_type
 from automl.data.schema import Column, Schema
 from automl.errors import DataError, SettingsError
 from automl.phrases import did_you_mean, listing
+from automl.series.calendar import holiday_dates
 from automl.series.clock import Clock, local_zone
 from automl.series.covariates import find_covariate
 from automl.series.frequency import find_frequency
@@ -54,6 +55,7 @@ def discover(table: pd.DataFrame, settings: Settings) -> tuple[Layout, Rows, lis
         "missing",
         settings.aggregate,
         settings.holidays,
+        holiday_dates(settings.holidays, rows.times) if settings.holidays else (),
     )
     observations = layout.observe(rows)
     known = {*settings.known_columns, *_given_ahead(layout, rows, observations)}

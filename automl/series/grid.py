@@ -53,7 +53,7 @@ def build_panel(observations: Observations, layout: Layout, ends: np.ndarray) ->
     steps = np.arange(first.min(), ends.max() + horizon)
     known = carried(observations.known)
     if layout.holidays:
-        counts = holiday_counts(layout.holidays, layout.frequency, steps)
+        counts = holiday_counts(layout.holidays, layout.frequency, steps, layout.holiday_dates)
         known = np.column_stack([known, counts[spans(first - steps[0], sizes)]])
     panel = Panel(
         values=values,

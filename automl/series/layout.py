@@ -84,6 +84,7 @@ class Layout(Part):
     gaps: Literal["zero", "missing"]
     aggregate: str | None
     holidays: str | None
+    holiday_dates: tuple[str, ...] = ()  # a year without any is looked up
 
     @property
     def steps_ahead(self) -> int:

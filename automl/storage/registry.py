@@ -12,6 +12,7 @@ CLASSES: dict[str, tuple[int, str]] = {
     # Columns and their encoding
     "table_schema": (1, "data.schema:Schema"),
     "column": (1, "data.schema:Column"),
+    "notation": (1, "data.cells:Notation"),
     "target": (1, "data.target:Target"),
     "table_encoder": (1, "data.encoder:Encoder"),
     "number_encoder": (1, "data.codings:NumberCoding"),
@@ -78,6 +79,11 @@ CLASSES: dict[str, tuple[int, str]] = {
     "ensemble_member": (1, "model.vote:Member"),
     "conformal_intervals": (1, "model.conformal:Conformal"),
     "forecast_intervals": (1, "model.intervals:Intervals"),
+    # A run's plan
+    "plan": (1, "tasks.base:Plan"),
+    "preparation": (1, "data.dataset:Preparation"),
+    "splits": (1, "tasks.splits:StoredSplits"),
+    "backtests": (1, "tasks.backtests:StoredBacktests"),
     # The records in run.json and the journal
     "run": (1, "run.folder:RunInfo"),
     "trial_record": (1, "leaderboard.entry:Entry"),

@@ -133,9 +133,8 @@ subprocess.run([{AUTOML!r}, "resume", run, "--max-trials", "1", "--quiet"], chec
 assert trials(run)[:-1] == before
 """
     result = isolated(program, "mkdir small; mount -t tmpfs -o size=40m none small")
-    first, second = result.stderr.splitlines()
-    assert "No space left on device" in first
-    assert "automl resume" in second
+    [line] = [line for line in result.stderr.splitlines() if not line.startswith("Guardrail")]
+    assert "No space left on device" in line and "automl resume" in line
 
 
 def test_an_address_where_nothing_listens_is_refused_before_any_work(tmp_path):

@@ -9,12 +9,12 @@ from automl.export.onnx import trees
 from automl.export.onnx.graph import ML, Tensor
 from automl.families.base import Predictor
 from automl.families.baseline import Constant
-from automl.families.design import SOFT_LIMIT, Design
+from automl.families.design import Design
 from automl.families.kernel_ridge import KernelRidge
 from automl.families.lightgbm import LightGBM
 from automl.families.linear import Linear
 from automl.families.naive_bayes import NaiveBayes
-from automl.families.nearest_neighbours import PRIOR_SHARE, TIE_MARGIN, Neighbours
+from automl.families.nearest_neighbours import Neighbours
 from automl.families.neural_network import NeuralNetwork
 from automl.families.recipes.groups import GroupMeans
 from automl.families.recipes.means import KEYS_PER_COLUMN, KeyedMeans, ValueMeans
@@ -105,7 +105,7 @@ def _design(design: Design, x: Tensor) -> Tensor:
         numbers = x.take(design.numbers)
         scaled = ((numbers.cast() - design.centre) / design.spread).replace(numbers.missing(), 0)
         if design.squash:
-            scaled = scaled / (scaled * scaled / SOFT_LIMIT**2 + 1).then("Sqrt")
+            scaled = scaled / (scaled * scaled / design.soft_limit**2 + 1).then("Sqrt")
         blocks.append(scaled)
         if len(design.ramp_sources):
             risen = (scaled.take(design.ramp_sources) - design.ramp_starts) / design.ramp_widths
@@ -171,10 +171,11 @@ def _kernel_ridge(model: KernelRidge, x: Tensor) -> Tensor:
 def _neighbours(model: Neighbours, x: Tensor) -> Tensor:
     distances = _squared_distances(_design(model.design, x), model.rows)
     nearest = distances.then("TopK", np.array([model.count + 1]), largest=0, results=2)
-    closeness = (nearest.take([model.count]) + TIE_MARGIN - distances).then("Max", 0)
+    closeness = (nearest.take([model.count]) + model.tie_margin - distances).then("Max", 0)
     sums = _times(closeness, model.totals)
     means = sums.take(range(len(model.prior))) / sums.take([len(model.prior)])
-    return means * (1 - PRIOR_SHARE) + PRIOR_SHARE * model.prior if len(model.prior) > 1 else means
+    share = model.prior_share
+    return means * (1 - share) + share * model.prior if len(model.prior) > 1 else means
 
 
 _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {

@@ -19,7 +19,7 @@ from automl.files import atomic_path
 from automl.model.base import Model
 from automl.model.supervised import Classifier, Regressor
 from automl.model.tabular import TabularModel
-from automl.model.vote import LEAST_PROBABILITY, SMOOTHING_VOTES, Vote
+from automl.model.vote import Vote
 from automl.phrases import listing
 from automl.settings.predicting import PredictOptions
 
@@ -94,14 +94,14 @@ def _vote(vote: Vote, x: Tensor, outputs: int) -> Tensor:
         ordered = x.graph.join(predictions).then("TopK", np.array([count]), results=2)
         return ordered.take([(count - 1) // 2, count // 2]).sum() / 2
     if vote.rule == "geometric":
-        predictions = [(each + LEAST_PROBABILITY).then("Log") for each in predictions]
+        predictions = [(each + vote.min_probability).then("Log") for each in predictions]
     mean = _total([each * m.weight for each, m in zip(predictions, vote.members, strict=True)])
     if vote.rule == "mean":
         return mean
     if vote.rule == "geometric":
         return mean.softmax()
     picks = [each.then("ArgMax", axis=1).then("Equal", np.arange(outputs)) for each in predictions]
-    votes = _total([mean * SMOOTHING_VOTES, *(pick.cast() for pick in picks)])
+    votes = _total([mean * vote.smoothing_votes, *(pick.cast() for pick in picks)])
     return votes / votes.sum()
 
 

@@ -1,6 +1,5 @@
 """Seasonal ARIMA with covariates, from statsmodels, which fits one series at a time."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -10,6 +9,7 @@ import numpy as np
 from automl.families.base import Family, Params, Stage
 from automl.families.forecasting.base import Forecast, PanelShape, Training
 from automl.families.forecasting.windows import LOG_KNEE
+from automl.runtime import ignoring_warnings
 from automl.series.panel import Origins
 
 MOST_SERIES = 100
@@ -29,6 +29,10 @@ class ARIMA(Forecast):
     transform: str
     # By series number. A series that came after the sweep is fitted when it is forecast.
     fitted: dict[str, list[float]] = field(default_factory=dict)
+    max_context: int = CONTEXT
+    max_covariates: int = MOST_COVARIATES
+    max_seasonal_average: int = LONGEST_SEASONAL_AVERAGE
+    log_knee: float = LOG_KNEE
 
     def forecast(self, origins: Origins) -> np.ndarray:
         return np.array([self.run(origin)[0] for origin in origins.batches(1)])
@@ -37,13 +41,13 @@ class ARIMA(Forecast):
         """One origin's forecast, and the coefficients behind it; NaN if the model breaks down."""
         panel = origin.panel
         season = panel.seasons[0] if self.seasonal else 1
-        length = min(int(origin.lengths[0]), CONTEXT + season)
+        length = min(int(origin.lengths[0]), self.max_context + season)
         failed: tuple[np.ndarray, list[float]] = np.full(panel.horizon, np.nan), []
         if length < 2 * season + 8 or origin.constant[0]:
             return failed
         history = origin.history(length)[0]
-        size = np.abs(history).mean()
-        values = np.arcsinh(history / (LOG_KNEE * size)) if self.transform == "log" else history
+        knee = self.log_knee * np.abs(history).mean()
+        values = np.arcsinh(history / knee) if self.transform == "log" else history
         known = np.vstack([origin.history(length, panel.known)[0], origin.known_ahead()[0]])
         lags = [1] * self.d + [season] * (season > 1)
         stages = [values]
@@ -61,7 +65,7 @@ class ARIMA(Forecast):
                 ahead[step] += ahead[step - lag]
             ahead = ahead[lag:]
         if self.transform == "log":
-            ahead = LOG_KNEE * size * np.sinh(np.clip(ahead, -9, 9))
+            ahead = knee * np.sinh(np.clip(ahead, -9, 9))
         return ahead, coefficients
 
     def _arma(
@@ -75,13 +79,13 @@ class ARIMA(Forecast):
         from statsmodels.tsa.statespace.sarimax import SARIMAX
 
         # Least squares finds the covariates' effects far faster than the likelihood's optimiser.
-        design = np.nan_to_num(known[:, :MOST_COVARIATES].astype(float))
+        design = np.nan_to_num(known[:, : self.max_covariates].astype(float))
         design = np.column_stack([design, np.full(len(design), differences < 2)])
         effects = design @ np.linalg.lstsq(design[: len(changes)], changes, rcond=1e-6)[0]
         errors = changes - effects[: len(changes)]
         scale = errors.std() or 1.0
-        seasonal = (0, 0, 1, season) if self.q < season <= LONGEST_SEASONAL_AVERAGE else (0,) * 4
-        with warnings.catch_warnings(record=True):
+        seasonal = (0, 0, 1, season) if self.q < season <= self.max_seasonal_average else (0,) * 4
+        with ignoring_warnings():
             model = SARIMAX(
                 errors / scale,
                 order=(self.p, 0, self.q),

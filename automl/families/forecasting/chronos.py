@@ -1,7 +1,11 @@
 """Chronos-Bolt, a pretrained model that forecasts a series from its history alone."""
 
 import functools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +16,7 @@ from automl.families.forecasting.base import Forecast, PanelShape, local_family
 from automl.series.panel import Origins
 
 NEEDS = ("pretrained", "chronos", "torch")
-# Millions of weights. A stored model names only a size, so it cannot point to other weights.
+# Millions of weights. A stored model names only a size and a commit, and no other repository.
 SIZES = {"tiny": 9, "mini": 21, "small": 48, "base": 205}
 LONGEST_CONTEXT = 2048
 
@@ -20,32 +24,53 @@ LONGEST_CONTEXT = 2048
 @dataclass
 class Chronos(Forecast):
     size: str = "small"
+    revision: str | None = None  # the commit of the weights; None is the newest
+    max_context: int = LONGEST_CONTEXT
 
     def context(self, origins: Origins) -> int:
         return 4 * LONGEST_CONTEXT
 
     def forecast(self, origins: Origins) -> np.ndarray:
-        pipeline = _pipeline(self.size)
+        pipeline = _pipeline(self.size, self.revision)
         import torch
 
-        length = min(LONGEST_CONTEXT, int(origins.lengths.max()))
+        length = min(self.max_context, int(origins.lengths.max()))
         history = torch.tensor(origins.history(length, origins.panel.values), dtype=torch.float32)
         quantiles, _ = pipeline.predict_quantiles(history, origins.panel.horizon, [0.5])
         return quantiles[:, :, 0].numpy()
 
 
 @functools.cache
-def _pipeline(size: str) -> Any:
-    require_extra(NEEDS[0], "Chronos-Bolt", *NEEDS[1:])
-    from chronos import ChronosBoltPipeline
-    from transformers.utils import logging
+def _newest(size: str) -> Chronos:
+    with _repository(size) as name:
+        from huggingface_hub import hf_hub_download
 
-    logging.disable_progress_bar()
+        # The cache keeps each file in a folder that is named after its commit.
+        return Chronos(size, Path(hf_hub_download(name, "config.json")).parent.name)
+
+
+@functools.cache
+def _pipeline(size: str, revision: str | None) -> Any:
+    if revision is not None and not re.fullmatch("[0-9a-f]{40}", revision):
+        raise StorageError(f"{revision!r} is not a commit of Chronos-Bolt.")
+    with _repository(size) as name:
+        from chronos import ChronosBoltPipeline
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        return ChronosBoltPipeline.from_pretrained(
+            name, revision=revision, use_safetensors=True, device_map="cpu"
+        )
+
+
+@contextmanager
+def _repository(size: str) -> Iterator[str]:
+    require_extra(NEEDS[0], "Chronos-Bolt", *NEEDS[1:])
     if size not in SIZES:
         raise StorageError(f"Chronos-Bolt has no size {size!r}: choose from {', '.join(SIZES)}.")
     name = f"amazon/chronos-bolt-{size}"
     try:
-        return ChronosBoltPipeline.from_pretrained(name, device_map="cpu")
+        yield name
     except OSError as error:
         raise StorageError(
             f"Cannot fetch {name} from Hugging Face. Check the connection, "
@@ -59,4 +84,4 @@ def _seconds(shape: PanelShape, params: Params) -> float:
     )
 
 
-FAMILY = local_family(Chronos, _seconds, needs=NEEDS)
+FAMILY = local_family(_newest, _seconds, needs=NEEDS)

@@ -17,14 +17,16 @@ class Croston(Forecast):
     method: str = "tsb"
     alpha: float = 0.1
     beta: float = 0.1
+    max_context: int = CONTEXT
 
     def forecast(self, origins: Origins) -> np.ndarray:
-        history = origins.history(min(CONTEXT, int(origins.lengths.max())), origins.panel.values)
+        length = min(self.max_context, int(origins.lengths.max()))
+        history = origins.history(length, origins.panel.values)
         seen = ~np.isnan(history)
         demanded = seen & (history != 0)
         size = np.nan_to_num(known_mean(np.where(demanded, history, np.nan)))
         chance = demanded.sum(axis=1) / seen.sum(axis=1)
-        wait, waited = 1 / np.maximum(chance, 1 / CONTEXT), np.zeros(len(origins))
+        wait, waited = 1 / np.maximum(chance, 1 / self.max_context), np.zeros(len(origins))
         for value, known, demand in zip(history.T, seen.T, demanded.T, strict=True):
             waited += known
             size = np.where(demand, size + self.alpha * (value - size), size)

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from automl.families.forecasting.windows import LIMIT, Windows, median
+from automl.families.forecasting.windows import Windows, median
 from automl.series.panel import known_mean
-
-FEW_COVARIATES = 12  # more than this, and each gets fewer features
 
 
 def features(windows: Windows, steps: np.ndarray, anchor: np.ndarray, waves: bool) -> np.ndarray:
@@ -31,10 +29,6 @@ def features(windows: Windows, steps: np.ndarray, anchor: np.ndarray, waves: boo
     return table.T.reshape(-1, len(columns))
 
 
-def _limited(values: np.ndarray) -> np.ndarray:
-    return np.clip(values, -LIMIT, LIMIT)
-
-
 def _summary(windows: Windows) -> Iterator[np.ndarray]:
     """How noisy, old and sparse each window is, and the covariates that cannot look ahead."""
     recipe = windows.recipe
@@ -49,32 +43,32 @@ def _summary(windows: Windows) -> Iterator[np.ndarray]:
     yield np.log(known_mean(np.abs(changes), 0) + 1e-2)
     yield np.log(known_mean(np.abs(changes[-recipe.span :]), 0) + 1e-2)
     yield known_mean(changes[1:] * changes[:-1], 0) / (known_mean(changes**2, 0) + 1e-6)
-    yield _limited(median(scaled))
-    yield _limited(np.fmin.reduce(scaled))
-    yield _limited(np.fmax.reduce(scaled))
+    yield windows.clip(median(scaled))
+    yield windows.clip(np.fmin.reduce(scaled))
+    yield windows.clip(np.fmax.reduce(scaled))
     for cycles in (2, 3, 5):
-        yield _limited(windows.levels[max(recipe.context - (cycles - 1) * recipe.span, 0)])
-    yield _limited(known_mean(windows.scaled, 0))
+        yield windows.clip(windows.levels[max(recipe.context - (cycles - 1) * recipe.span, 0)])
+    yield windows.clip(known_mean(windows.scaled, 0))
     yield from windows.static
     if recipe.layout != "recursive":
         for values in windows.past:
             usual = known_mean(values, 0)
-            yield from values[-3 if len(windows.past) <= FEW_COVARIATES else -1 :] - usual
+            yield from values[-3 if len(windows.past) <= recipe.few_covariates else -1 :] - usual
             yield known_mean(values[-recipe.span :], 0) - usual
 
 
 def _seasonal_changes(windows: Windows, season: int, count: int) -> np.ndarray:
     rows = np.arange(len(windows.scaled))[-count:]
-    return _limited(windows.scaled[rows] - windows.scaled[np.maximum(rows - season, 0)])
+    return windows.clip(windows.scaled[rows] - windows.scaled[np.maximum(rows - season, 0)])
 
 
 def _recent(windows: Windows) -> Iterator[np.ndarray]:
     """The last values, and how they differ from those of the seasons before."""
     recipe, scaled = windows.recipe, windows.scaled
-    yield _limited(scaled[-1])
-    yield from _limited(scaled[-1 - min(recipe.lags // 6 + 1, 8) : -1] - scaled[-1])
+    yield windows.clip(scaled[-1])
+    yield from windows.clip(scaled[-1 - min(recipe.lags // 6 + 1, 8) : -1] - scaled[-1])
     for count in (3, 6):
-        yield _limited(known_mean(scaled[-count:], 0))
+        yield windows.clip(known_mean(scaled[-count:], 0))
     for season in recipe.seasons:
         changes = _seasonal_changes(windows, season, max(recipe.span, 4))
         yield from changes[-2:]
@@ -86,8 +80,8 @@ def _recent(windows: Windows) -> Iterator[np.ndarray]:
 def _each_step(windows: Windows, steps: np.ndarray, anchor: np.ndarray) -> Iterator[np.ndarray]:
     """Simple forecasts of each step, as departures from the anchor."""
     yield np.log1p(steps)[:, None]
-    yield _limited(anchor)
-    yield _limited(windows.scaled[-1] - anchor)
+    yield windows.clip(anchor)
+    yield windows.clip(windows.scaled[-1] - anchor)
     for season in windows.recipe.seasons:
         aligned = windows.aligned(season, steps)
         simple = [*aligned.values[:3], aligned.from_level[0], aligned.from_last[0]]
@@ -98,7 +92,7 @@ def _each_step(windows: Windows, steps: np.ndarray, anchor: np.ndarray) -> Itera
             simple.append(known_mean(aligned.from_level[:3], 0))
             spread = np.abs(aligned.from_level - simple[-3])
             yield np.log(known_mean(spread, 0) + 1e-2)
-        yield from (_limited(forecast - anchor) for forecast in simple)
+        yield from (windows.clip(forecast - anchor) for forecast in simple)
 
 
 def _known(windows: Windows, steps: np.ndarray) -> Iterator[np.ndarray]:
@@ -110,7 +104,7 @@ def _known(windows: Windows, steps: np.ndarray) -> Iterator[np.ndarray]:
         yield now
         yield (now - usual) / (known_mean(np.abs(values[: recipe.recent]), 0) + np.abs(now) + 1e-12)
         yield now - known_mean(values[: recipe.recent][-recipe.span :], 0)
-        if len(windows.known) > FEW_COVARIATES:
+        if len(windows.known) > recipe.few_covariates:
             continue
         yield values[rows - 1] - now
         if recipe.layout != "recursive":
@@ -129,10 +123,10 @@ def _whole_window(windows: Windows, steps: np.ndarray, anchor: np.ndarray) -> It
         shape = windows.scaled[-recipe.span :]
         yield shape / (known_mean(np.abs(shape), 0) + 1)
     else:
-        yield _limited(windows.scaled[-recipe.lags :] - anchor[0] * (recipe.anchor == "last"))
+        yield windows.clip(windows.scaled[-recipe.lags :] - anchor[0] * (recipe.anchor == "last"))
     for season in recipe.seasons:
         first = steps[: max(season, 8)]
-        yield _limited(median(windows.aligned(season, first).from_level) - anchor[: len(first)])
+        yield windows.clip(median(windows.aligned(season, first).from_level) - anchor[: len(first)])
     for values in windows.known:
         usual = known_mean(values[: recipe.recent], 0)
         yield usual

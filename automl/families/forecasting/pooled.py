@@ -165,7 +165,8 @@ def _all_inputs(origins: Origins, recipe: Recipe, waves: bool) -> tuple[np.ndarr
         *(_inputs(Windows.cut(b, recipe), steps, waves) for b in batches), strict=True
     )
     fields = zip(*((d.offset, d.scale, d.knee) for d in decoders), strict=True)
-    return np.vstack(x), Decoder(*map(np.vstack, fields))
+    offset, scale, knee = map(np.vstack, fields)
+    return np.vstack(x), Decoder(offset, scale, knee, recipe.limit)
 
 
 def _batch_size(recipe: Recipe) -> int:

@@ -21,6 +21,11 @@ class Regression(Forecast):
     flexibility: float = 1.0  # how freely the trend slopes and bends
     memory: float = 1.0  # the half-life of a row's weight, as a share of the context
     penalty: float = 1.0
+    bends: int = BENDS
+    max_context: int = LONGEST_CONTEXT
+    max_harmonics: int = MOST_HARMONICS
+    log_knee: float = LOG_KNEE
+    log_reach: float = LOG_REACH
 
     def context(self, origins: Origins) -> int:
         panel = origins.panel
@@ -28,10 +33,10 @@ class Regression(Forecast):
 
     def forecast(self, origins: Origins) -> np.ndarray:
         panel = origins.panel
-        context = _context(panel.seasons, panel.horizon)
+        context = _context(panel.seasons, panel.horizon, self.max_context)
         length = min(context, int(origins.lengths.max()))
         history = origins.history(length, panel.values)
-        knee = LOG_KNEE * known_mean(np.abs(history))[:, None]
+        knee = self.log_knee * known_mean(np.abs(history))[:, None]
         if self.transform == "log":
             history = np.arcsinh(history / knee)
         centre = known_mean(history)[:, None]
@@ -57,20 +62,20 @@ class Regression(Forecast):
             return forecasts
         # A trend in the logarithm is exponential: keep it within reach of what has been seen.
         low, high = (f.reduce(history, axis=1, keepdims=True) for f in (np.fmin, np.fmax))
-        return knee * np.sinh(np.clip(forecasts, low - LOG_REACH, high + LOG_REACH))
+        return knee * np.sinh(np.clip(forecasts, low - self.log_reach, high + self.log_reach))
 
     def _design(self, origins: Origins, length: int, reach: np.ndarray) -> tuple[np.ndarray, ...]:
         """The columns, (origins, steps, columns), and each one's ridge penalty."""
         panel, count = origins.panel, len(origins)
         steps = np.arange(-length, panel.horizon)
         time = (steps / reach)[:, :, None]
-        bends = np.maximum(time - np.linspace(-1, -0.15, BENDS), 0)
+        bends = np.maximum(time - np.linspace(-1, -0.15, self.bends), 0)
         blocks = [(np.ones_like(time), 1e-6), (bends, self.penalty * 0.3 / self.flexibility)]
         earlier = 1
         for season in sorted(panel.seasons):
             # A year of days or weeks is not a whole number of them.
             period = {52: 52.18, 260: 260.9, 364: 365.25}.get(season, season)
-            most = min(season // 2, MOST_HARMONICS * (2 if season == 7 * earlier > 7 else 1))
+            most = min(season // 2, self.max_harmonics * (2 if season == 7 * earlier > 7 else 1))
             harmonics = np.arange(1, most + 1)
             angles = 2 * np.pi * steps[:, None] * harmonics / period
             waves = np.hstack([np.sin(angles), np.cos(angles)]) / np.tile(harmonics, 2) ** 0.5
@@ -105,8 +110,8 @@ def _carried(residuals: np.ndarray, horizon: int) -> np.ndarray:
     return carried
 
 
-def _context(seasons: tuple[int, ...], horizon: int) -> int:
-    return min(max(8 * seasons[0], 4 * max(seasons), 6 * horizon, 60), LONGEST_CONTEXT)
+def _context(seasons: tuple[int, ...], horizon: int, longest: int = LONGEST_CONTEXT) -> int:
+    return min(max(8 * seasons[0], 4 * max(seasons), 6 * horizon, 60), longest)
 
 
 def _seconds(shape: PanelShape, params: Params) -> float:

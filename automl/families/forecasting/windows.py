@@ -17,6 +17,7 @@ LONGEST_CONTEXT = 4500
 MOST_CYCLES = 6
 SEASON_REACH = 520  # fewer cycles of a long season are read, to stay within about this many steps
 LIMIT = 30.0  # scaled values are cut off here
+FEW_COVARIATES = 12  # more than this, and each gets fewer features
 LOG_KNEE = 0.1  # the logarithm turns linear below this share of a window's mean
 
 
@@ -32,6 +33,10 @@ class Recipe(Part):
     context: int
     seasons: tuple[int, ...]
     short_seasons: tuple[int, ...]  # those that repeat closely, unlike a year of days or weeks
+    max_cycles: int = MOST_CYCLES
+    limit: float = LIMIT
+    log_knee: float = LOG_KNEE
+    few_covariates: int = FEW_COVARIATES
 
     @classmethod
     def of(cls, params: Params, all_seasons: tuple[int, ...], horizon: int, length: int) -> Self:
@@ -97,7 +102,7 @@ class Windows:
 
     @cached_property
     def _knee(self) -> np.ndarray:
-        return np.where(self.size > 0, LOG_KNEE * self.size, 1)
+        return np.where(self.size > 0, self.recipe.log_knee * self.size, 1)
 
     def _transform(self, values: np.ndarray) -> np.ndarray:
         return np.arcsinh(values / self._knee) if self.recipe.transform == "log" else values
@@ -141,7 +146,8 @@ class Windows:
         return levels
 
     def aligned(self, season: int, steps: np.ndarray) -> "Aligned":
-        cycles = np.arange(1, min(MOST_CYCLES, max(self.recipe.context // season, 1)) + 1)
+        count = min(self.recipe.max_cycles, max(self.recipe.context // season, 1))
+        cycles = np.arange(1, count + 1)
         then = self.recipe.context - (steps // season + cycles[:, None]) * season
         return Aligned(self, np.maximum(then, 0), np.maximum(then + steps + 1, 0))
 
@@ -158,11 +164,15 @@ class Windows:
         return np.nan_to_num(known_mean(np.array(profiles), 0))
 
     def targets(self, answers: np.ndarray, anchor: np.ndarray) -> np.ndarray:
-        return np.clip(self._standardise(self._transform(answers)) - anchor, -LIMIT, LIMIT)
+        return self.clip(self._standardise(self._transform(answers)) - anchor)
+
+    def clip(self, scaled: np.ndarray) -> np.ndarray:
+        return np.clip(scaled, -self.recipe.limit, self.recipe.limit)
 
     def decoder(self, anchor: np.ndarray) -> "Decoder":
         knee = self._knee if self.recipe.transform == "log" else np.zeros(len(self.age))
-        return Decoder((self.level + self.scale * anchor).T, self.scale[:, None], knee[:, None])
+        offset = (self.level + self.scale * anchor).T
+        return Decoder(offset, self.scale[:, None], knee[:, None], self.recipe.limit)
 
 
 @dataclass(frozen=True)
@@ -199,9 +209,10 @@ class Decoder:
     offset: np.ndarray
     scale: np.ndarray
     knee: np.ndarray  # zero without the logarithm
+    limit: float
 
     def __call__(self, outputs: np.ndarray) -> np.ndarray:
-        values = self.offset + self.scale * np.clip(outputs, -LIMIT, LIMIT)
+        values = self.offset + self.scale * np.clip(outputs, -self.limit, self.limit)
         return self.knee * np.sinh(np.clip(values, -9, 9)) if self.knee.any() else values
 
     @property
