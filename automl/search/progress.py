@@ -50,9 +50,13 @@ class Progress:
         return ", ".join(parts)
 
     def say(self, line: str) -> None:
-        self.spoke_at = self.clock.elapsed()
         if not self.quiet:
-            print(printable(line), file=sys.stderr, flush=True)
+            self.warn(line)
+
+    def warn(self, line: str) -> None:
+        """Print a line even when quiet."""
+        self.spoke_at = self.clock.elapsed()
+        print(printable(line), file=sys.stderr, flush=True)
 
     def tick(self) -> None:
         if not self.live and self.clock.elapsed() - self.spoke_at > _QUIET_SECONDS:
