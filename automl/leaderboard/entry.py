@@ -27,7 +27,8 @@ class Entry:
     planned: dict[str, Any] = field(default_factory=dict)  # `params` before any hurrying
     stages: int = 0
     refit_seconds: float = 0.0  # an estimate
-    cut_short: bool = False
+    cut_short: bool = False  # by its deadline
+    unconverged: bool = False  # cut short while its loss was still falling fast
     loss: float = np.inf  # the surrogate's, over all folds
     first_loss: float = np.inf  # the same over the first fit, to prune others by
     worker: str = ""

@@ -1,7 +1,8 @@
-"""The time budget."""
+"""A time budget, and the only source of time for scheduling and early stopping."""
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -12,12 +13,15 @@ class Clock:
     started: float
     budget: float | None
     reserve: float = 0.0
+    now: Callable[[], float] = time.monotonic
+    # For timing work that will later run alone, while trials still compete with it.
+    cpu_time: Callable[[], float] = time.thread_time
 
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return self.now() - self.started
 
     def left(self) -> float:
-        """Seconds until the command has to end."""
+        """Seconds until the budget ends."""
         return math.inf if self.budget is None else self.budget - self.elapsed()
 
     def search_left(self) -> float:

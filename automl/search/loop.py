@@ -1,11 +1,12 @@
 """The search as the main thread sees it: take in results, and decide when to stop."""
 
+import math
 import queue
-import time
 from collections.abc import Callable
 from typing import Literal
 
 from automl.leaderboard.entry import Entry
+from automl.phrases import listing
 from automl.search.clock import Clock
 from automl.search.dispatch import Dispatch
 from automl.search.planner import Planner
@@ -14,12 +15,15 @@ from automl.search.progress import Progress
 from automl.search.trial import Outcome
 from automl.settings.sweep import Settings
 
-Reason = Literal["time", "trials", "target", "interrupt", "exhausted", "converged"]
+Reason = Literal["time", "slow", "trials", "target", "interrupt", "exhausted", "converged"]
 # The search has converged when its last two thirds, and this many trials, gained less than this.
 CONVERGED_TRIALS, CONVERGED_GAIN = 200, 1e-3
-# Seconds after the search that do not depend on the table, and those for each validation value.
-FINISH_SECONDS, FINISH_SECONDS_PER_VALUE = 0.9, 2.6e-6
-FINISH_SECONDS_PER_BYTE = 1.2e-8
+# What follows the search, in measured processor seconds: a fixed part, and parts that grow.
+FINISH_SECONDS = 0.9
+_PER_POINT, _PER_VALUE, _PER_BYTE = 3e-6, 7e-7, 1.2e-8
+_PER_STEP_OF_HISTORY, _PER_TEST_ROW = 8e-8, 5e-6
+# The search keeps the rest of the budget, even if refits then have to be left out.
+MAX_FINISH_SHARE = 0.5
 # For the report's explanations: these seconds, or this share of a short budget.
 EXPLAINING_SECONDS, EXPLAINING_SHARE = 1.0, 0.012
 CHECKPOINT_SECONDS = 60.0
@@ -98,34 +102,46 @@ class SearchLoop:
 
     def _reweigh(self) -> None:
         if self.pool.candidates:
-            started = time.thread_time()
+            started = self.clock.cpu_time()
             self.history.append((self.count, self.clock.elapsed(), self.pool.reweigh()))
             self.planner.weights = self.pool.family_weights()
             self.planner.members = self.pool.members()
-            self.weighing_seconds = time.thread_time() - started
+            self.weighing_seconds = self.clock.cpu_time() - started
         self.clock.reserve = self._time_to_finish()
 
     def _time_to_finish(self) -> float:
-        task, members = self.pool.task, self.pool.members()
-        seconds = FINISH_SECONDS + self.weighing_seconds * (len(task.folds) + 1)
-        seconds += FINISH_SECONDS_PER_VALUE * len(task.truth) * (1 + task.shape.outputs / 4)
-        model_bytes = sum(self.pool.folder.trial_bytes(member.model) for member in members)
-        seconds += FINISH_SECONDS_PER_BYTE * model_bytes
-        seconds += min(EXPLAINING_SECONDS, EXPLAINING_SHARE * (self.clock.budget or 0))
-        if task.held_out is not None:
-            # In a batch, a row costs about a twentieth of what it does alone.
-            row_ms = sum(member.predict_ms for member in members if member.predict_ms > 0) / 20
-            seconds += len(task.held_out) * (row_ms + 0.005) / 1000
-        if task.refits and members:
+        budget, seconds = self.clock.budget or math.inf, self.time_to_save()
+        seconds += self.weighing_seconds * (len(self.pool.task.folds) + 1)
+        seconds += min(EXPLAINING_SECONDS, EXPLAINING_SHARE * budget)
+        if self.pool.task.refits and (members := self.pool.members()):
             refits = [member.refit_seconds for member in members]
             seconds += max(*refits, sum(refits) / self.planner.local_workers)
-        return seconds
+        return min(seconds, MAX_FINISH_SHARE * budget)
+
+    def time_to_save(self) -> float:
+        """Seconds to score the ensemble and write the model, its predictions and the report."""
+        task, members = self.pool.task, self.pool.members()
+        shape, tested = task.shape, 0 if task.held_out is None else len(task.held_out)
+        # A validation point has a probability for each class, but only one step of a forecast.
+        values = 1 if shape.series else shape.outputs
+        seconds = FINISH_SECONDS + len(task.truth) * (_PER_POINT + _PER_VALUE * values)
+        seconds += _PER_BYTE * sum(self.pool.folder.trial_bytes(m.model) for m in members)
+        latency = sum(member.predict_ms for member in members if member.predict_ms > 0) / 1000
+        # In a batch, a row or a series costs about a twentieth of what it does alone.
+        predictions = tested / 20
+        if shape.series:
+            # A forecaster stores its history, and forecasts for its file and for the report.
+            seconds += _PER_STEP_OF_HISTORY * shape.rows + _PER_POINT * tested * len(members)
+            predictions = 2 + predictions / shape.outputs
+        return seconds + predictions * latency + _PER_TEST_ROW * tested
 
     def _reason_to_stop(self) -> Reason | None:
         if self.dispatch.drained:
             if self.planner.trials_left <= 0:
                 return "trials"
-            return "time" if self.planner.short_of_time else "exhausted"
+            if not self.planner.short_of_time:
+                return "exhausted"
+            return "slow" if self.planner.has_time_to_spare else "time"
         # A sweep waits for its first model, however short the budget or early the interrupt.
         if not self.planner.has_model:
             return None
@@ -149,7 +165,14 @@ class SearchLoop:
 
     def advice(self, reason: Reason, selected: Entry) -> list[str]:
         notes = []
-        if reason == "time" and self._still_improving():
+        weights = selected.members or {selected.model: 1.0}
+        if early := [e.model for e in self.pool.entries if e.unconverged and e.model in weights]:
+            share = sum(weights[name] for name in early)
+            notes.append(
+                f"Cut short far from convergence: {listing(early)}, with {share:.0%} of the saved "
+                "model's weight. A sweep with a longer --time-budget should do better."
+            )
+        elif reason in ("time", "slow") and self._still_improving():
             notes.append(
                 "The search was still gaining: `automl resume` with more time should help."
             )

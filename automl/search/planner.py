@@ -23,6 +23,8 @@ INTRODUCTION_SHARE = 0.03
 # The claim on time of a family that is not in the ensemble; members claim their weight on top.
 CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.08, 0.05, 0.005
 NEAR_LOSS_RATIO = 1.1
+# While this share of the budget is left, a few slow proposals in a row do not end the search.
+SPARE_SHARE, PROPOSAL_ROUNDS = 0.1, 10
 
 Candidate = tuple[Line, dict[str, Any]]
 
@@ -101,12 +103,17 @@ class Planner:
                 return Trial(number, line.space.name, line.space.family, params, params)
         if self.trials_left <= 0:
             return None
-        for line, planned in self._candidates(foreign_allowed):
-            if trial := self._fit_to_time(line, planned):
-                line.begin(planned, trial.params)
-                self.trials_left -= 1
-                return trial
+        for _ in range(PROPOSAL_ROUNDS if self.has_time_to_spare and self._all_idle() else 1):
+            for line, planned in self._candidates(foreign_allowed):
+                if trial := self._fit_to_time(line, planned):
+                    line.begin(planned, trial.params)
+                    self.trials_left -= 1
+                    return trial
         return None
+
+    @property
+    def has_time_to_spare(self) -> bool:
+        return self.clock.search_left() > SPARE_SHARE * (self.clock.budget or math.inf)
 
     def _next_number(self) -> int:
         self.count += 1

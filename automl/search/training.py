@@ -1,19 +1,21 @@
 """Trains one configuration on all folds together, and decides when to stop."""
 
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from automl.families.base import Predictor, Stage
 from automl.metrics.calibration import cross_fitted_best
+from automl.search.clock import Clock
 from automl.tasks.base import Task
 
 # A stage counts as better only if it lowers the loss by this share. The first loss counts too, or
 # a target that can be learned perfectly would never stop improving.
 LEAST_PROGRESS = 1e-4
+# A fit that is cut short is far from convergence if its loss would have fallen by this share more.
+FAR_FROM_CONVERGENCE = 0.05
 # Stages grow, and machines are busy at times.
 _NEXT_STAGE_MARGIN = 1.3
 
@@ -30,6 +32,7 @@ class Hopeless(Exception):
 class _Fit:
     source: Iterator[Stage]
     points: slice
+    now: Callable[[], float]
     stages: dict[int, Stage] = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)
     ended: bool = False
@@ -37,13 +40,13 @@ class _Fit:
     def reach(self, index: int) -> Stage:
         """Stage `index`, or the last one if training ends before it."""
         if index == len(self.seconds) and not self.ended:
-            started = time.monotonic()
+            started = self.now()
             stage = next(self.source, None)
             if stage is None:
                 self.ended = True
             else:
                 self.stages[index] = stage
-                self.seconds.append(time.monotonic() - started)
+                self.seconds.append(self.now() - started)
         return self.stages[min(index, len(self.seconds) - 1)]
 
     def forget_before(self, index: int, but: set[int]) -> None:
@@ -59,6 +62,18 @@ def _stale(losses: list[float], patience: int) -> bool:
     return not min(losses[-patience:]) < before - LEAST_PROGRESS * (before + losses[0] / 3)
 
 
+def _expected_fall(losses: np.ndarray) -> float:
+    """The share by which a learning curve would still fall, if it went on slowing as of late."""
+    if len(losses) == 1:
+        return np.inf
+    best, step = np.minimum.accumulate(losses), max(len(losses) // 4, 1)
+    earlier, later = -np.diff(best[[max(-1 - 2 * step, -len(best)), -1 - step, -1]])
+    if not later > 0:
+        return 0.0
+    ratio = min(later / max(earlier, later), 0.8)
+    return float(later * ratio / (1 - ratio) / (best[-1] + 0.01 * best[0]))
+
+
 class Training:
     """The first fit runs ahead alone, so that a hopeless trial costs one fold. The others then
     advance a stage at a time, so that at any deadline all folds have a stage in common.
@@ -69,12 +84,12 @@ class Training:
         task: Task,
         sources: list[tuple[Iterator[Stage], slice]],
         patience: int,
-        deadline: float,
+        clock: Clock,
         cancelled: threading.Event,
     ) -> None:
         self.folds, self.surrogate = task.folds, task.surrogate()
-        self.fits = [_Fit(source, points) for source, points in sources]
-        self.patience, self.deadline, self.cancelled = patience, deadline, cancelled
+        self.fits = [_Fit(source, points, clock.now) for source, points in sources]
+        self.patience, self.clock, self.cancelled = patience, clock, cancelled
         self.first_loss = np.inf
         self.cut_short = False
         self.losses: list[list[float]] = []  # by stage, then by fold
@@ -83,15 +98,12 @@ class Training:
         self._run_first_fit()
         if self.first_loss > hopeless_above and len(self.fits) > 1:
             raise Hopeless
-        if not must_finish and self._time_for(0) > self.deadline - time.monotonic():
+        if not must_finish and self._time_for(0) > self.clock.left():
             raise Stopped
         totals: list[float] = []
         while not _stale(totals, self.patience):
             index = len(totals)
-            if (
-                index
-                and self._time_for(index) * _NEXT_STAGE_MARGIN > self.deadline - time.monotonic()
-            ):
+            if index and self._time_for(index) * _NEXT_STAGE_MARGIN > self.clock.left():
                 self.cut_short = True
                 return
             if not self._advance_all(index):
@@ -99,15 +111,15 @@ class Training:
             totals.append(sum(self.losses[-1]))
 
     def _run_first_fit(self) -> None:
-        first, now = self.fits[0], time.monotonic()
-        deadline = now + (self.deadline - now) / len(self.fits)
+        first = self.fits[0]
+        deadline = self.clock.now() + self.clock.left() / len(self.fits)
         losses: list[float] = []
         while not _stale(losses, self.patience):
             stage = first.reach(len(losses))
             if first.ended:
                 break
             losses.append(self._loss(stage.predictions, first.points))
-            out_of_time = time.monotonic() + first.seconds[-1] > deadline
+            out_of_time = self.clock.now() + first.seconds[-1] > deadline
             # A single fit has no others to spare, and running ahead would keep all its stages.
             if out_of_time or self.cancelled.is_set() or len(self.fits) == 1:
                 break
@@ -149,6 +161,10 @@ class Training:
     @property
     def best_stage(self) -> int:
         return cross_fitted_best(np.array(self.losses).T)[0]
+
+    @property
+    def far_from_convergence(self) -> bool:
+        return self.cut_short and _expected_fall(np.sum(self.losses, axis=1)) > FAR_FROM_CONVERGENCE
 
     @property
     def seconds_to_best_stage(self) -> float:

@@ -7,7 +7,8 @@ import os
 import socket
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import threadpoolctl
 from automl.families.base import Family, Predictor
 from automl.leaderboard.entry import Entry, Status
 from automl.parts import write_archive
+from automl.search.clock import Clock
 from automl.search.training import Hopeless, Stopped, Training
 from automl.tasks.base import Task
 
@@ -63,15 +65,17 @@ def thread_pools() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController()
 
 
-def run_trial(task: Task, trial: Trial, cancelled: threading.Event) -> Outcome:
+def run_trial(
+    task: Task, trial: Trial, cancelled: threading.Event, now: Callable[[], float] = time.monotonic
+) -> Outcome:
     """Never raises: a learner's error is the trial's result."""
     # OpenMP's setting belongs to the calling thread, so each trial sets its own.
     thread_pools().limit(limits=trial.threads)
-    started = time.monotonic()
+    clock = Clock(now(), trial.seconds * (1 - _PACKING_SHARE), now=now)
     outcome = Outcome(entry := trial.entry())
     try:
         with np.errstate(all="ignore"):
-            _train(task, trial, outcome, started + trial.seconds * (1 - _PACKING_SHARE), cancelled)
+            _train(task, trial, outcome, clock, cancelled)
     except Hopeless:
         entry.status, entry.note = "pruned", "stopped after a poor first fold"
     except Stopped:
@@ -79,13 +83,13 @@ def run_trial(task: Task, trial: Trial, cancelled: threading.Event) -> Outcome:
     except Exception as error:
         entry.status = "failed"
         entry.note = f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
-    entry.fit_seconds = time.monotonic() - started
+    entry.fit_seconds = clock.elapsed()
     entry.worker = f"{socket.gethostname()}:{os.getpid()}"
     return outcome if entry.status == "ok" else Outcome(entry)
 
 
 def _train(
-    task: Task, trial: Trial, outcome: Outcome, deadline: float, cancelled: threading.Event
+    task: Task, trial: Trial, outcome: Outcome, clock: Clock, cancelled: threading.Event
 ) -> None:
     view, order = task.validated_as(trial.params)
 
@@ -95,7 +99,7 @@ def _train(
 
     entry = outcome.entry
     sources = [(stages(index), points) for index, points in enumerate(view.fits(trial.family))]
-    training = Training(view, sources, trial.family.patience, deadline, cancelled)
+    training = Training(view, sources, trial.family.patience, clock, cancelled)
     try:
         training.run(trial.hopeless_above, trial.must_finish)
     finally:
@@ -104,7 +108,10 @@ def _train(
     if not np.isfinite(predictions).all():
         raise ArithmeticError("the model diverged: some predictions are not finite")
     entry.stages, entry.cut_short = training.best_stage + 1, training.cut_short
-    entry.refit_seconds = training.seconds_to_best_stage * trial.family.refit_cost
+    # A learner that cannot be stopped early has no half-trained state.
+    if trial.family.stoppable and training.far_from_convergence:
+        entry.unconverged, entry.note = True, "cut short by the time budget, far from convergence"
+    entry.refit_seconds = training.seconds_to_best_stage * _refit_cost(task.shape, trial)
     entry.loss = task.surrogate().total(predictions)
     entry.record_scores(task.scores(predictions), task.metric.name)
     predictors = training.predictors()
@@ -115,12 +122,22 @@ def _train(
     outcome.models = archive.getvalue()
 
 
+def _refit_cost(shape: Any, trial: Trial) -> float:
+    """A refit forecasts no backtests, which are much of a trial's time at a long horizon."""
+    family, share = trial.family, 1.0
+    if shape.series:
+        share = family.seconds(replace(shape, origins=0), trial.params)
+        share /= family.seconds(shape, trial.params)
+    return family.refit_cost * share
+
+
 def _latency_ms(task: Task, predictor: Predictor) -> float:
     """Milliseconds to predict one row, once warm."""
     if (row := task.one_input()) is None:
         return math.nan
-    timings = []
-    for _ in range(3):
+    timings: list[float] = []
+    # Warming up is nothing beside a slow prediction, such as a long recursive forecast.
+    while len(timings) < 3 and min(timings, default=0) < 0.2:
         started = time.perf_counter()
         predictor.predict(row)
         timings.append(time.perf_counter() - started)

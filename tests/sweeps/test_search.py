@@ -6,6 +6,7 @@ from sklearn.svm import LinearSVC
 
 import automl
 from automl.errors import DataError, SearchError, SettingsError, StorageError
+from tests.search.replay import SERIES, hourly
 from tests.tables import mixed_table, quick_sweep
 
 
@@ -75,6 +76,32 @@ def test_a_budget_too_short_for_anything_still_leaves_a_model(tmp_path):
     run = quick_sweep(mixed_table(), tmp_path, max_trials=None, time_budget=0.001)
     assert run.verdict.stopped == "the time budget ran out"
     assert run.model.evaluate(mixed_table(seed=1))["roc_auc"] > 0.8
+
+
+def test_a_model_that_was_cut_short_far_from_convergence_is_called_so(tmp_path):
+    cut = quick_sweep(mixed_table(), tmp_path / "cut", families="lightgbm", time_budget=0.001)
+    note = cut.leaderboard.set_index("model")["note"]["lightgbm_1"]
+    assert "far from convergence" in note
+    assert "far from convergence: 'lightgbm_1', with 100% of" in cut.verdict.notes[0]
+    whole = quick_sweep(mixed_table(), tmp_path / "whole", families="lightgbm", max_trials=1)
+    assert "convergence" not in " ".join([*whole.leaderboard["note"], *whole.verdict.notes])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("horizon", [336, 1000])
+def test_a_long_horizon_is_searched_and_beats_seasonal_naive(tmp_path, horizon):
+    table = hourly(20, 10_000)
+    actual = table["y"].to_numpy().reshape(20, -1)
+    history = table.groupby("id").head(-horizon)
+    options = {"horizon": horizon, "time_budget": 30, "max_trials": 4, "folds": None}
+    run = quick_sweep(history, tmp_path, **SERIES, **options)
+    assert sum(entry.number > 0 for entry in run.entries) > 1
+    ours = run.model.predict().sort_values("id", key=lambda ids: ids.astype(int), kind="stable")
+    last_day = actual[:, np.arange(horizon) % 24 - horizon - 24]
+    errors = [
+        f.ravel() - actual[:, -horizon:].ravel() for f in (ours["prediction"].values, last_day)
+    ]
+    assert np.abs(errors[0]).mean() < 0.9 * np.abs(errors[1]).mean()
 
 
 def test_a_users_function_ranks_the_models(tmp_path):

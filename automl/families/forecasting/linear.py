@@ -1,7 +1,7 @@
 """Ridge regression over all series, reweighted towards least absolute error if that is wanted."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,4 +48,4 @@ def _seconds(rows: float, columns: float, shape: PanelShape, params: Params) -> 
     return PASSES * (rows * columns * (3e-9 + 2e-11 * columns) + 5e-11 * columns**3)
 
 
-FAMILY = pooled_family(learn, True, _seconds)
+FAMILY = replace(pooled_family(learn, True, _seconds), stoppable=False)  # it has a single stage
