@@ -1,16 +1,38 @@
-# Every target makes its own environment in .venv. Choose another Python with PYTHON=python3.13.
+# Every target makes the environment that it needs. Choose another Python with PYTHON=python3.13.
 PYTHON ?= python3
 BIN := .venv/bin
+ENVS ?= .venvs
+EXTRAS := $(abspath $(ENVS))/extras
+WHEEL := $(abspath $(ENVS))/$(shell $(PYTHON) -c 'import sys; print("py%d%d" % sys.version_info[:2])')
+INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint pins
+.PHONY: demo test test-slow test-extras test-installed lint pins env env-extras env-installed
 
 demo: .venv/.installed
 	$(BIN)/automl sweep penguins --target species --time-budget 20
 
-test: .venv/.installed-dev
-	$(BIN)/pytest
+test: env
+	$(BIN)/pytest -m "not slow"
 
-lint: .venv/.installed-dev
+test-slow: env
+	$(BIN)/pytest -m slow
+
+# The tests of CatBoost, XGBoost and Chronos, which `make test` skips. Here a skip is a failure.
+test-extras: env-extras
+	$(EXTRAS)/bin/pytest -k "boosters or catboost or xgboost or pretrained or chronos" \
+		--junitxml $(EXTRAS)/tests.xml
+	! grep -q '<skipped' $(EXTRAS)/tests.xml
+
+# A default sweep and a prediction by the command as pip installs it, away from the source.
+test-installed: env-installed
+	rm -rf $(WHEEL)/run
+	cd $(WHEEL) && bin/automl sweep penguins --target species --out run
+	cd $(WHEEL) && bin/automl predict run penguins --out run/scored.csv
+	cd $(WHEEL) && test -s run/report.html && ! grep ,failed, run/leaderboard.csv
+	cd $(WHEEL) && bin/python -c 'import pandas; rows = pandas.read_csv("run/scored.csv"); \
+		assert len(rows) == 344 and (rows.prediction == rows.species).mean() > 0.95'
+
+lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,13 +43,26 @@ pins:
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
 		--no-annotate --no-header --quiet --output-file constraints.txt
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+env: .venv/.installed-dev
+
+env-extras: $(EXTRAS)/.installed
+
+env-installed: | $(WHEEL)/bin/python
+	$(WHEEL)/bin/python $(INSTALL) .
+
+%/bin/python:
+	$(PYTHON) -m venv $*
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python $(INSTALL) --editable .
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python $(INSTALL) --editable ".[dev]"
 	touch $@ .venv/.installed
+
+# PyTorch comes first and by version, so that a CPU build which pip is pointed to is taken.
+$(EXTRAS)/.installed: pyproject.toml constraints.txt | $(EXTRAS)/bin/python
+	$(EXTRAS)/bin/python $(INSTALL) torch==2.13.0
+	$(EXTRAS)/bin/python $(INSTALL) --editable ".[dev,boosters,pretrained]"
+	touch $@
