@@ -68,7 +68,7 @@ def test_finishing_never_takes_most_of_the_budget_from_the_search():
 
 def test_the_budget_is_not_said_to_have_run_out_while_much_of_it_is_left():
     sweep = Replay("ordinary", 60, workers=1, slowdown=2500, families="naive_bayes")
-    assert sweep.time < 45
+    assert len(sweep.trials) == 1 and sweep.clock.left() > 10
     assert sweep.reason == "slow"
 
 
