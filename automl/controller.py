@@ -29,7 +29,7 @@ from automl.runtime import ignoring_warnings, limited_threads
 from automl.search.clock import Clock
 from automl.search.engine import Engine
 from automl.search.interrupts import on_interrupt
-from automl.search.loop import FINISH_SECONDS, Reason, SearchLoop
+from automl.search.loop import Reason, SearchLoop
 from automl.search.planner import Planner
 from automl.search.pool import Pool
 from automl.search.progress import Progress
@@ -43,6 +43,7 @@ from automl.tasks.planning import plan_task
 EXIT_SECONDS = 0.2
 _STOPPED: dict[Reason, str] = {
     "time": "the time budget ran out",
+    "slow": "the remaining trials were too slow for the time budget",
     "trials": "the trial count was reached",
     "target": "the target score was reached",
     "interrupt": "the sweep was interrupted",
@@ -308,7 +309,7 @@ class _Sweep:
     def _refit(self, vote: Vote, verdict: Verdict) -> None:
         if self.task.refits:
             families = {name: each.family for name, each in self.space.families.items()}
-            seconds = self.clock.left() - FINISH_SECONDS * 0.7
+            seconds = self.clock.left() - self.loop.time_to_save() * 0.7
             if stale := refit_members(
                 self.task, vote.members, families, self.layout.cores, seconds
             ):

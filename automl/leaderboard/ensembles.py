@@ -93,7 +93,8 @@ class Ensembler:
         choice = self.single(*picked.weights)
         if picked.entry.fold_scores != choice.entry.fold_scores:
             scores = {"fold_scores": picked.entry.fold_scores, "metrics": picked.entry.metrics}
-            choice.entry = replace(choice.entry, note=_PICKED_NOTE, **scores)  # type: ignore[arg-type]
+            note = "; ".join(filter(None, [choice.entry.note, _PICKED_NOTE]))
+            choice.entry = replace(choice.entry, note=note, **scores)  # type: ignore[arg-type]
         return choice
 
     def majority_vote(self) -> Choice:
