@@ -132,7 +132,7 @@ def inspect(
     with_text: bool = True,
     known: Sequence[Column] = (),
 ) -> Inspection:
-    """Type the columns that are not `known`, choose the rows to learn from, and run the guardrails."""
+    """Type the columns that are not `known`, choose the training rows, and run the guardrails."""
     if not len(table):
         raise DataError(f"There are no rows in {hints(table).get('source', 'the table')}.")
     target = Target.infer(table, options) if options.target is not None else None

@@ -219,7 +219,7 @@ def _sample_of_groups(groups: np.ndarray, random: np.random.Generator) -> np.nda
     if len(groups) <= _SAMPLE_ROWS:
         return np.arange(len(groups))
     sizes = np.bincount(groups)
-    kept = np.minimum(sizes, max(_ROWS_OF_A_GROUP, _SAMPLE_ROWS // np.count_nonzero(sizes)))
+    kept = np.minimum(sizes, max(_ROWS_OF_A_GROUP, _SAMPLE_ROWS // int((sizes > 0).sum())))
     order = random.permutation(len(sizes))
     kept[order[np.cumsum(kept[order]) > _SAMPLE_ROWS]] = 0
     return np.flatnonzero(random.random(len(groups)) * sizes[groups] < kept[groups])

@@ -5,9 +5,9 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -39,10 +39,8 @@ class Model(Part, ABC):
     card: Card
     vote: Vote
 
-    if TYPE_CHECKING:
-        custom_metrics: tuple[str | Callable[..., float], ...]
     # The user's own metrics, which `evaluate` may call. A file holds only the name of its sweep's.
-    custom_metrics = ()
+    custom_metrics: tuple[str | Callable[..., float], ...] = field(default=(), init=False)
 
     @classmethod
     @abstractmethod

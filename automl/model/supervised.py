@@ -46,7 +46,7 @@ class SupervisedModel(TabularModel):
         return {name: score(truth, outputs) for name, score in self.metrics(given).items()}
 
     def baseline(self) -> Self | None:
-        return self.constant and self._with_only("baseline", self.constant)
+        return self._with_only("baseline", self.constant) if self.constant else None
 
     def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
         """The truth, with any weights, and the outputs of the rows that have a target."""

@@ -141,8 +141,8 @@ def evaluate(
     custom = tuple(metric for _, each in models for metric in each.custom_metrics)
     if given.metric is not None:
         custom += (import_named(given.metric) if isinstance(given.metric, str) else given.metric,)
-    for _, each in models:
-        each.custom_metrics = custom
+    for _, opened in models:
+        opened.custom_metrics = custom
     measured = [
         _Measured(
             location,
