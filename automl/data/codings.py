@@ -1,7 +1,7 @@
 """How each type of column becomes numbers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.cells import Cells, arrow_text, canonical, factorize, spread, take
+from automl.data.features import MIN_SHARED_ROWS
 from automl.data.schema import Column
 from automl.data.style import Style
 from automl.data.text import NGrams
@@ -46,10 +47,11 @@ class Coding(Part):
 
 @dataclass(frozen=True)
 class NumberCoding(Coding):
-    """The number itself; a boolean is 0 or 1."""
+    """The number less `origin`; a boolean is 0 or 1."""
 
     missing: float
     quantiles: list[float]  # evenly spaced, from least to greatest
+    origin: float = 0.0  # set where float32 would spend its digits on what all values share
 
     @classmethod
     def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
@@ -57,37 +59,77 @@ class NumberCoding(Coding):
         known = np.sort(values[np.isfinite(values)])
         positions = np.round(_QUANTILES * (len(known) - 1)).astype(int)
         quantiles = known[positions].clip(-_LARGEST, _LARGEST).tolist() if len(known) else []
-        return cls(1 - len(known) / len(values), quantiles)
+        coding = cls(1 - len(known) / len(values), quantiles)
+        # Timestamps and serial numbers lose whole units, so they need less of an offset.
+        if coding.relative_offset > (32 if abs(coding.example(0.5)) > 2**24 else 1024):
+            return replace(coding, origin=coding.example(0.5))
+        return coding
+
+    @property
+    def relative_offset(self) -> float:
+        """The median over the spread, or 0 if float32 holds all the digits of the values."""
+        values = np.array(self.quantiles)
+        with np.errstate(over="ignore"):
+            rounded = values.astype(np.float32)
+        if ((rounded == values) | (rounded.astype(str).astype(float) == values)).all():
+            return 0.0
+        return abs(self.example(0.5)) / typical_deviation(values)
 
     def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
-        return [column.parse(cells, style)]
+        values = column.parse(cells, style)
+        return [values - self.origin if self.origin else values]
+
+    def show(self, value: float, form: str = "g") -> str:
+        """A value for a message, with enough digits to tell it from the column's others."""
+        return format(value, ".13g" if self.origin else form)
 
     def example(self, share: float) -> float:
         return self.quantiles[int(share * len(self.quantiles))] if self.quantiles else 0.0
 
 
+def typical_deviation(values: np.ndarray) -> float:
+    """The median distance from the median of the values that differ from it, if any do."""
+    values = values[np.isfinite(values)]
+    if not len(values) or values.min() == values.max():
+        return np.inf
+    deviations = np.abs(values - np.median(values))
+    return float(np.median(deviations[deviations > 0]))
+
+
 @dataclass(frozen=True)
 class CategoryCoding(Coding):
-    """The position of the cell's canonical spelling in `levels`."""
+    """The position of the cell's canonical spelling in `levels`.
+
+    A rare label may be a person's name or address, and teaches little, so it is no level.
+    """
 
     missing: float
     levels: list[str]  # commonest first
-    novel: float  # the share of new rows that can be expected to bring an unseen level
+    novel: float  # the share of new rows that can be expected to match no level
+    pooled: bool = False  # whether all other labels share one more code, or count as missing
 
     @classmethod
     def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
         codes, labels = factorize(cells)
         counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
+        common = np.flatnonzero(counts >= MIN_SHARED_ROWS)
         # Ties go by spelling, so that the order of the rows does not matter.
-        order = pd.array(labels, dtype="str").argsort()
-        order = order[np.argsort(-counts[order], kind="stable")]
-        kept, rest = order[:MOST_LEVELS], order[MOST_LEVELS:]
-        novel = ((counts[kept] == 1).sum() + counts[rest].sum()) / len(codes)
-        return cls(float((codes < 0).mean()), labels.take(kept).to_pylist(), float(novel))
+        order = common[pd.array(labels.take(common), dtype="str").argsort()]
+        kept = order[np.argsort(-counts[order], kind="stable")][:MOST_LEVELS]
+        pooled = len(kept) < np.count_nonzero(counts)
+        # These rows would match no level if they had been left out of training.
+        novel = pooled * (counts.sum() - counts[kept][counts[kept] > MIN_SHARED_ROWS].sum())
+        levels = labels.take(kept).to_pylist()
+        return cls(float((codes < 0).mean()), levels, float(novel / len(codes)), bool(pooled))
 
     @property
     def level_count(self) -> int:
-        return max(len(self.levels), 1)
+        return max(len(self.levels) + self.pooled, 1)
+
+    @property
+    def other_code(self) -> float:
+        """The code of a label that is no level."""
+        return len(self.levels) if self.pooled else np.nan
 
     @cached_property
     def codes(self) -> dict[str | None, int]:
@@ -104,7 +146,7 @@ class CategoryCoding(Coding):
         """A canonical label's code. An unseen one may still be a known word in another case."""
         if (code := self.codes.get(label)) is not None:
             return code
-        return np.nan if label is None else self._loose_codes.get(loosely(label), np.nan)
+        return np.nan if label is None else self._loose_codes.get(loosely(label), self.other_code)
 
     def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
         if isinstance(cells, list):

@@ -16,11 +16,13 @@ def drift_warning(column: Column, coding: Coding, cells: Cells, style: Style) ->
     values = np.asarray(coding.encode(column, cells, style)[0], np.float64)
     missing = ~np.isfinite(values)
     if isinstance(coding, CategoryCoding):
+        missing |= values == coding.other_code
         labels = map(canonical, as_series(cells)[missing] if missing.any() else ())
         unseen = [label for label in labels if label is not None]
         if _exceeds(len(unseen), len(values), coding.novel):
+            rare = "that were rare or " * coding.pooled
             return (
-                f"Column {column.name!r} has values never seen in training in "
+                f"Column {column.name!r} has values {rare}never seen in training in "
                 f"{len(unseen) / len(values):.0%} of rows: {listing(dict.fromkeys(unseen), 3)}."
             )
         blanks = int(missing.sum()) - len(unseen)
@@ -32,7 +34,7 @@ def drift_warning(column: Column, coding: Coding, cells: Cells, style: Style) ->
             f"against {coding.missing:.0%} in training."
         )
     if isinstance(coding, NumberCoding) and coding.quantiles and not missing.all():
-        return _number_warning(column.name, values[~missing], np.array(coding.quantiles))
+        return _number_warning(column.name, values[~missing] + coding.origin, coding)
     return None
 
 
@@ -42,13 +44,14 @@ def _exceeds(count: int, rows: int, expected: float) -> bool:
     return bool(count / rows > expected + chance + _NOTABLE_SHARE)
 
 
-def _number_warning(name: str, values: np.ndarray, quantiles: np.ndarray) -> str | None:
+def _number_warning(name: str, values: np.ndarray, coding: NumberCoding) -> str | None:
+    quantiles, show = np.array(coding.quantiles), coding.show
     low, high = quantiles[0], quantiles[-1]
     margin = 0.1 * (high - low)
     outside = int(((values < low - margin) | (values > high + margin)).sum())
     if _exceeds(outside, len(values), 0):
         return (
-            f"Column {name!r} is outside its training range, {low:g} to {high:g}, in "
+            f"Column {name!r} is outside its training range, {show(low)} to {show(high)}, in "
             f"{outside / len(values):.0%} of rows. Check its unit."
         )
     # The gap between the two distribution functions, allowing for tied values.
@@ -58,7 +61,7 @@ def _number_warning(name: str, values: np.ndarray, quantiles: np.ndarray) -> str
     gap = max((below - shares).max(), (shares - up_to).max())
     if gap > _NOTABLE_SHIFT + 2 / np.sqrt(len(values)):
         return (
-            f"Column {name!r} has shifted: its median is {np.median(values):g}, against "
-            f"{np.median(quantiles):g} in training."
+            f"Column {name!r} has shifted: its median is {show(np.median(values))}, against "
+            f"{show(np.median(quantiles))} in training."
         )
     return None

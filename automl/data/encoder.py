@@ -1,35 +1,48 @@
 """Turns a table into `Features`, the same way when fitting and when predicting."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
-from typing import Self
+from itertools import chain, combinations
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from automl.data.cells import across_columns, spread, take
-from automl.data.codings import CODINGS, Coding, TextCoding, texts
+from automl.data.cells import Cells, across_columns, spread, take
+from automl.data.codings import (
+    CODINGS,
+    Coding,
+    DateCoding,
+    NumberCoding,
+    TextCoding,
+    texts,
+    typical_deviation,
+)
 from automl.data.drift import drift_warning
 from automl.data.features import Features
-from automl.data.schema import Schema
+from automl.data.schema import Column, Schema
 from automl.data.style import Style, hints
 from automl.data.text import side_by_side
 from automl.parts import Part
 from automl.settings.reading import ReadOptions
+from automl.settings.sweep import Settings
 
 _BLOCK_CELLS = 4_000_000
 _LEAST_BLOCK_ROWS = 50_000
 _DRIFT_ROWS = 5000
 _MOST_WARNINGS = 8
 _EXAMPLES = 4
+_PAIRED_ROWS, _MAX_PAIRED_COLUMNS, _MAX_DIFFERENCES = 1000, 32, 16
 
 
 @dataclass(frozen=True)
 class Encoder(Part):
     schema: Schema  # the columns used
     codings: list[Coding]  # one for each of them
+    # Pairs of columns, such as an end and a start, that are too close for float32 to subtract.
+    # Their differences are the last outputs.
+    differences: list[tuple[str, str]] = field(default_factory=list)
 
     @classmethod
     def fit(
@@ -42,23 +55,32 @@ class Encoder(Part):
         """Learn from the sorted positions `rows`; identifiers and constants are left out."""
         style = Style(table, options)
         used = [column for column in schema.columns if column.type in CODINGS]
-        return cls(
-            Schema(used),
-            [CODINGS[c.type].fit(c, take(table[c.name], rows), style) for c in used],
-        )
+        codings: list[Coding] = [
+            CODINGS[c.type].fit(c, take(table[c.name], rows), style) for c in used
+        ]
+        # A difference would let a column act against its constraint.
+        constrained = options.monotone if isinstance(options, Settings) else {}
+        paired = [
+            column
+            for column, coding in zip(used, codings, strict=True)
+            if _is_rounded(coding) and column.name not in constrained
+        ][:_MAX_PAIRED_COLUMNS]
+        return cls(Schema(used), codings, _close_pairs(table, paired, style, rows))
 
     @cached_property
     def names(self) -> list[str]:
-        return [name + suffix for name, coding in self._named for suffix in coding.suffixes]
+        own = [name + suffix for name, coding in self._named for suffix in coding.suffixes]
+        return own + [f"{left} - {right}" for left, right in self.differences]
 
     @cached_property
     def sources(self) -> list[str]:
-        return [name for name, coding in self._named for _ in coding.suffixes]
+        own = [name for name, coding in self._named for _ in coding.suffixes]
+        return own + [left for left, _ in self.differences]
 
     @cached_property
     def levels(self) -> np.ndarray:
         counts = [coding.level_count for coding in self.codings for _ in coding.suffixes]
-        return np.array(counts, np.int32)
+        return np.array(counts + [0] * len(self.differences), np.int32)
 
     @cached_property
     def widths(self) -> np.ndarray:
@@ -76,7 +98,21 @@ class Encoder(Part):
 
     def without(self, names: Collection[str]) -> Self:
         kept = {name: coding for name, coding in self._named if name not in names}
-        return type(self)(self.schema.select(kept), list(kept.values()))
+        differences = [pair for pair in self.differences if kept.keys() >= set(pair)]
+        return type(self)(self.schema.select(kept), list(kept.values()), differences)
+
+    @cached_property
+    def subtracted(self) -> Schema:
+        """The columns of `differences`."""
+        return self.schema.select(dict.fromkeys(chain.from_iterable(self.differences)))
+
+    def operands(self, table: pd.DataFrame, style: Style) -> dict[str, np.ndarray]:
+        """Those columns in float64, by name."""
+        columns = zip(self.subtracted.columns, self.subtracted.cells(table), strict=True)
+        return {column.name: _in_float64(column, cells, style) for column, cells in columns}
+
+    def subtract(self, operands: Mapping[str, Any]) -> list[Any]:
+        return [operands[left] - operands[right] for left, right in self.differences]
 
     def encode(
         self,
@@ -123,6 +159,8 @@ class Encoder(Part):
         with np.errstate(over="ignore", invalid="ignore"):
             for index, output in enumerate(chain.from_iterable(encoded)):
                 block[index] = output
+            if self.differences:
+                block[-len(self.differences) :] = self.subtract(self.operands(table, style))
         block[np.isinf(block)] = np.nan
         return block.T
 
@@ -149,3 +187,40 @@ class Encoder(Part):
         if (more := len(warnings) - _MOST_WARNINGS) > 0:
             warnings[_MOST_WARNINGS:] = [f"{more:,} more columns look unlike the training data."]
         return notes + warnings
+
+
+def _is_rounded(coding: Coding) -> bool:
+    """Whether a column is far from zero, with more digits than float32 holds."""
+    if isinstance(coding, DateCoding):
+        return bool({"hour", "minute"} & set(coding.parts))
+    return isinstance(coding, NumberCoding) and coding.relative_offset > 4
+
+
+def _in_float64(column: Column, cells: Cells, style: Style) -> np.ndarray:
+    """Numbers as they are, and dates as epoch seconds."""
+    values = column.parse(cells, style)
+    if column.type != "date":
+        return values
+    instants = values if values.tz is None else values.tz_convert(None)
+    return (instants.to_numpy() - np.datetime64("1970")) / np.timedelta64(1, "s")
+
+
+def _close_pairs(
+    table: pd.DataFrame, columns: list[Column], style: Style, rows: np.ndarray | None
+) -> list[tuple[str, str]]:
+    """The pairs whose difference varies by under 512 steps of float32, closest first."""
+    if len(columns) < 2:
+        return []
+    rows = np.arange(len(table)) if rows is None else rows
+    rows = rows[spread(len(rows), _PAIRED_ROWS)]
+    values = {c.name: _in_float64(c, take(table[c.name], rows), style) for c in columns}
+    shares = {}
+    for right, left in combinations(columns, 2):
+        with np.errstate(all="ignore"):
+            difference = values[left.name] - values[right.name]
+            sizes = np.abs(values[left.name][np.isfinite(difference)])
+            if left.type == right.type and len(sizes):
+                shares[left.name, right.name] = typical_deviation(difference) / np.median(sizes)
+    # Below the lower limit is float64's own rounding.
+    close = [pair for pair, share in shares.items() if 2**-50 < share < 2**-14]
+    return sorted(close, key=shares.__getitem__)[:_MAX_DIFFERENCES]

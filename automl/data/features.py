@@ -8,6 +8,9 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
+# A model file names nothing that fewer training rows than this have in common.
+MIN_SHARED_ROWS = 3
+
 
 @dataclass(frozen=True)
 class Features:
@@ -15,8 +18,8 @@ class Features:
 
     `values` is float32, row-major and free of infinities; NaN means missing. Column `j` is a
     number where `levels[j]` is 0. Otherwise it holds a category's code, from 0 to `levels[j] - 1`
-    with the commonest first, and NaN for a missing or unseen one. `text` holds the TF-IDF
-    weighted n-grams of all free text.
+    with the commonest first, and NaN for a missing one. `text` holds the TF-IDF weighted n-grams
+    of all free text.
     """
 
     values: np.ndarray

@@ -92,6 +92,8 @@ class Family:
     reads_columns: bool = True
     # Whether it runs a user's code, which may hang or crash and so belongs in a worker.
     foreign: bool = False
+    # Whether the sweep may save its models. One that keeps training rows has to be named first.
+    savable: bool = True
 
     def require_installed(self, name: str) -> None:
         if self.needs:

@@ -5,6 +5,7 @@ Each stage stretches the inputs along the directions in which the last stage's f
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from automl.data.features import Features
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.design import Design, in_blocks, squared_distances
 from automl.families.fold import Fold
-from automl.families.kernels import KernelModel
+from automl.families.kernels import KernelModel, secret_generator, synthetic_centres
 from automl.families.links import best_scale, softmax
 
 MAX_STAGES = 5
@@ -20,6 +21,7 @@ MIN_SAMPLE_ROWS = 2500
 MAX_GRADIENT_OUTPUTS = 8
 _GRADIENT_ROWS = 600
 _BLOCK_ROWS = 64
+_ITERATIONS = 4
 
 
 @dataclass
@@ -60,28 +62,43 @@ def _kernel(distances: np.ndarray, smooth: bool) -> np.ndarray:
 
 
 def _solve(
-    points: np.ndarray, targets: np.ndarray, ridge: np.ndarray, smooth: bool
+    points: np.ndarray, centres: np.ndarray, targets: np.ndarray, ridge: np.ndarray, smooth: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' weights, and each row's prediction from the rows before it."""
+    """The centres' weights (Nyström's method), and each row's prediction from those before it."""
     from scipy import linalg
 
-    matrix = np.zeros((len(points), len(points)), np.float32)
+    among, across = np.zeros((2, len(points), len(points)), np.float32)
     for start in range(0, len(points), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        matrix[rows, start:] = _kernel(_distances(points[rows], points[start:]), smooth)
-    # Tiny entries would breed denormal numbers, which slow the factoring many times over.
-    matrix += 1e-9
-    np.fill_diagonal(matrix, 1 + ridge)
+        # Tiny entries would breed denormal numbers, which slow the factoring many times over.
+        among[rows, start:] = _kernel(_distances(centres[rows], centres[start:]), smooth) + 1e-9
+        across[rows] = _kernel(_distances(points[rows], centres), smooth)
+    # The further a centre is from its row, the less the two matrices agree.
+    jitter = ridge + 0.3 * (1 - across.diagonal()[:, None])
+    np.fill_diagonal(among, 1 + jitter)
     try:
-        factor = linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)[0]
+        factor = linalg.cho_factor(among.T, lower=True, overwrite_a=True, check_finite=False)[0]
     except linalg.LinAlgError:
         # Among near-copies, float32's rounding can outweigh a small ridge.
         if ridge.min() > 1:
             raise
-        return _solve(points, targets, 10 * ridge, smooth)
-    surprises = linalg.solve_triangular(factor, targets, lower=True, check_finite=False)
-    weights = linalg.solve_triangular(factor, surprises, trans=1, lower=True, check_finite=False)
-    return weights, targets - factor.diagonal()[:, None] * surprises
+        return _solve(points, centres, targets, 10 * ridge, smooth)
+    forward = partial(linalg.solve_triangular, factor, lower=True, check_finite=False)
+
+    # Conjugate gradients on (across' across / ridge + among) weights = across' targets / ridge.
+    # The two matrices are much alike, so `among`, applied twice, is a close preconditioner.
+    residual = across.T @ (targets / ridge)
+    weights = direction = image = np.zeros_like(targets)  # `image` is (among + jitter) direction
+    size = np.ones(targets.shape[1], np.float32)
+    for _ in range(_ITERATIONS):
+        half = ridge * forward(forward(residual), trans=1)
+        step = forward(forward(half), trans=1)
+        last_size, size = size, (residual * step).sum(axis=0) + 1e-30
+        direction, image = step + size / last_size * direction, half + size / last_size * image
+        change = across.T @ (across @ direction / ridge) + image - jitter * direction
+        length = size / ((direction * change).sum(axis=0) + 1e-30)
+        weights, residual = weights + length * direction, residual - length * change
+    return weights, targets - factor.diagonal()[:, None] * forward(targets)
 
 
 def _gradient_products(points: np.ndarray, weights: np.ndarray, smooth: bool) -> np.ndarray:
@@ -115,22 +132,27 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     x, smooth = design.apply(fold.x.values[order]), params["smooth"]
     offset, scale = fold.mean_target(), 1.0 if fold.classes else fold.target_scale()[1]
     targets = ((fold.targets()[order] - offset) / scale).astype(np.float32)
-    ridge = np.full(len(x), params["ridge"])
+    # The scores of two classes mirror each other, so one is solved for.
+    signs = np.array([-1, 1] if fold.classes == 2 else [1])
+    targets = targets[:, len(signs) - 1 :]
+    ridge = np.full((len(x), 1), params["ridge"], np.float32)
     if fold.weights is not None:
-        ridge /= fold.weights[order].clip(1e-6, 100)
-    stretch = np.eye(design.width)
+        ridge /= fold.weights[order, None].clip(1e-6, 100)
+    stretch, random = np.eye(design.width), secret_generator(fold.x.values)
     for _ in range(MAX_STAGES if params["focus"] else 1):
         stretch = stretch / (params["bandwidth"] * np.sqrt((x @ stretch).var(axis=0).sum()) or 1)
         points = (x @ stretch).astype(np.float32)
-        weights, unseen = _solve(points, targets, ridge, smooth)
+        centres = synthetic_centres(points, random)
+        weights, unseen = _solve(points, centres, targets, ridge, smooth)
         bias = offset
         if fold.classes:
             late = slice(len(x) // 2, None)
-            scale = best_scale(unseen[late] + offset, fold.y[order][late])
+            scale = best_scale(signs * unseen[late] + offset, fold.y[order][late])
             bias = scale * offset
-        model = KernelRidge(design, points, stretch, smooth, scale * weights, bias)
-        yield Stage(model.predict_with(fold.valid, points), lambda model=model: model)  # type: ignore[misc]
-        products = _gradient_products(points, weights, smooth)
+        scaled = (scale * signs * weights).astype(np.float32)
+        model = KernelRidge(design, centres, stretch, smooth, scaled, bias, are_rows=False)
+        yield Stage(model.predict_with(fold.valid, centres), lambda model=model: model)  # type: ignore[misc]
+        products = _gradient_products(centres, weights, smooth)
         stretch = _stretch_from(stretch @ products @ stretch.T, params)
 
 
@@ -138,7 +160,8 @@ def seconds(shape: Shape, params: Params) -> float:
     rows = min(shape.rows, params["max_rows"])
     columns = min(shape.columns, params.get("top_columns") or shape.columns)
     per_pair = 1.5e-9 + columns * (1 + params["ramps"]) * 5e-11
-    per_stage = 0.003 + rows**3 * 3e-12 + rows * (rows / 2 + shape.rows / 4) * per_pair
+    solving = rows**3 * 3e-12 + rows**2 * 5e-9
+    per_stage = 0.003 + solving + rows * (1.5 * rows + shape.rows / 4) * per_pair
     return per_stage * (3 if params["focus"] else 1)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.data.features import Features
+from automl.data.features import MIN_SHARED_ROWS, Features
 from automl.families.base import Family, Params, Predictor, Shape, Stage
 from automl.families.design import Design, in_blocks
 from automl.families.fold import Fold
@@ -39,11 +39,14 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     members = fold.targets()
     if fold.weights is not None:
         members *= fold.weights[:, None]
-    counts = members.sum(axis=0, dtype=np.float64) + 1e-9
+    priors = members.sum(axis=0, dtype=np.float64) + 1e-9
+    # The mean of a class of one row is that row, so a tiny class takes the mean of all rows.
+    members[:, np.count_nonzero(members, axis=0) < MIN_SHARED_ROWS] = 1
+    counts = members.sum(axis=0, dtype=np.float64)
     means = x.T @ members / counts
     variances = (np.square(x).T @ members / counts - means**2).clip(0) + params["smoothing"]
     del x
-    bias = np.log(counts) - 0.5 * (means**2 / variances + np.log(variances)).sum(axis=0)
+    bias = np.log(priors) - 0.5 * (means**2 / variances + np.log(variances)).sum(axis=0)
     text_weights = None
     if fold.x.text is not None:
         terms = fold.x.text.T @ members + np.float64(params["smoothing"])

@@ -64,4 +64,4 @@ def seconds(shape: Shape, params: Params) -> float:
     return 0.005 + pairs * (4e-9 + shape.columns * 1e-10)
 
 
-FAMILY = Family(fit, seconds)
+FAMILY = Family(fit, seconds, savable=False)

@@ -10,10 +10,11 @@ from automl.data.features import Features
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.design import Design, in_blocks, squared_distances
 from automl.families.fold import Fold
-from automl.families.kernels import KernelModel
+from automl.families.kernels import KernelModel, secret_generator, synthetic_centres
 from automl.families.links import best_scale, softmax
 
 _MAX_ITERATIONS_PER_ROW = 10
+_JITTER = 1e-4
 
 
 @dataclass
@@ -26,17 +27,16 @@ class SupportVectors(KernelModel):
 
     def predict(self, inputs: Features) -> np.ndarray:
         def score(values: np.ndarray) -> np.ndarray:
-            kernel = _kernel(self.design.apply(values), self.precise_vectors, self.gamma)
-            return kernel @ self.weights + self.bias
+            squared = squared_distances(self.design.apply(values), self.precise_vectors)
+            return _kernel(squared, self.gamma) @ self.weights + self.bias
 
         scores = in_blocks(score, inputs.values, 8 * len(self.vectors))
         return softmax(scores) if len(self.bias) > 1 else scores
 
 
-def _kernel(rows: np.ndarray, vectors: np.ndarray, gamma: float) -> np.ndarray:
-    distances = squared_distances(rows, vectors)
-    distances *= -gamma
-    return np.exp(distances, out=distances)
+def _kernel(squared: np.ndarray, gamma: float) -> np.ndarray:
+    squared *= -gamma
+    return np.exp(squared, out=squared)
 
 
 def _solve(
@@ -80,13 +80,25 @@ def _classify(kernel: np.ndarray, fold: Fold, cost: float) -> tuple[np.ndarray, 
     return scale * weights, scale * bias
 
 
+def _projected(
+    weights: np.ndarray, vectors: np.ndarray, centres: np.ndarray, gamma: float
+) -> np.ndarray:
+    """The centres' weights that come closest to the support vectors' decision function."""
+    from scipy import linalg
+
+    scores = _kernel(squared_distances(centres, vectors), gamma) @ weights
+    among = _kernel(squared_distances(centres, centres), gamma)
+    np.fill_diagonal(among, 1 + _JITTER)
+    return linalg.cho_solve(linalg.cho_factor(among.T, overwrite_a=True), scores)
+
+
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     from sklearn.svm import SVR
 
     design = Design.fit(fold.x)
     x = design.apply(fold.x.values, np.float32).astype(np.float64)
     gamma = params["gamma"] / (float(x.var(axis=0).sum()) or 1.0)
-    kernel = _kernel(x, x, gamma)
+    kernel = _kernel(squared_distances(x, x), gamma)
     if fold.classes:
         weights, bias = _classify(kernel, fold, params["cost"])
     else:
@@ -96,7 +108,9 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         weights, bias = scale * row_weights[:, None], np.array([offset + scale * centre])
     del kernel
     used = weights.any(axis=1)
-    yield fold.stage(SupportVectors(design, x[used].astype(np.float32), gamma, weights[used], bias))
+    centres = synthetic_centres(x.astype(np.float32), secret_generator(x))[used]
+    weights = _projected(weights[used], x[used], centres.astype(np.float64), gamma)
+    yield fold.stage(SupportVectors(design, centres, gamma, weights, bias, are_rows=False))
 
 
 def seconds(shape: Shape, params: Params) -> float:

@@ -48,7 +48,10 @@ def score_weights(scores: Sequence[float], greater_is_better: bool) -> np.ndarra
 
 
 class Ensembler:
-    """Works on finished trials whose predictions are at hand."""
+    """Works on finished trials whose predictions are at hand.
+
+    A trial that is not savable is in no ensemble and is never picked; it can only be named.
+    """
 
     def __init__(
         self,
@@ -58,18 +61,19 @@ class Ensembler:
         max_latency_ms: float | None = None,
     ) -> None:
         self.task, self.predictions = task, predictions
-        self.trials = {trial.model: trial for trial in sorted(trials, key=lambda e: e.number)}
+        self.nameable = {trial.model: trial for trial in sorted(trials, key=lambda e: e.number)}
+        self.trials = {name: trial for name, trial in self.nameable.items() if trial.savable}
         self.allowance = max_latency_ms or np.inf
 
     def single(self, name: str) -> Choice:
-        trial, predictions = self.trials[name], self.predictions[name].astype(float)
+        trial, predictions = self.nameable[name], self.predictions[name].astype(float)
         return Choice(trial, "mean", [trial], {name: 1.0}, predictions, predictions)
 
     def named(self, name: str) -> Choice:
         """Any ensemble, or any trial whose predictions are at hand."""
         builders = self._builders()
-        if name not in builders and name not in self.trials:
-            hint = did_you_mean(name, [*builders, *self.trials])
+        if name not in builders and name not in self.nameable:
+            hint = did_you_mean(name, [*builders, *self.nameable])
             raise SettingsError(f"The run keeps no predictions of {name!r}.{hint}")
         return builders[name]() if name in builders else self.single(name)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from automl.leaderboard.entry import ENSEMBLE, Entry
 
 TIE_SIGNIFICANCE = 0.05
+_UNSAVED_NOTE = "it keeps training rows, so it is saved only if --families or --model names it"
 
 
 def ranked(entries: Iterable[Entry], greater_is_better: bool) -> list[Entry]:
@@ -52,7 +53,7 @@ def leaderboard_table(
             "fold_scores": entry.fold_scores,
             "params": entry.params,
             "members": entry.members,
-            "note": entry.note,
+            "note": entry.note or _UNSAVED_NOTE * (not entry.savable and entry.status == "ok"),
         }
         for position, entry in enumerate(finished + failed + absent, start=1)
     ]

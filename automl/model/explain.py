@@ -9,6 +9,7 @@ import pandas as pd
 from automl.data.codings import CategoryCoding, Coding, TextCoding, texts
 from automl.data.encoder import Encoder
 from automl.data.features import Features
+from automl.data.style import Style
 from automl.data.text import side_by_side
 from automl.model.supervised import SupervisedModel
 from automl.model.tabular import TabularModel
@@ -27,6 +28,7 @@ class Mixer:
     encoder: Encoder
     values: np.ndarray
     ngrams: dict[int, Any]  # by the position of a text column
+    operands: dict[str, np.ndarray]  # the columns that the encoder subtracts, unrounded
 
     @classmethod
     def of(cls, encoder: Encoder, *tables: tuple[pd.DataFrame, ReadOptions | None]) -> Self:
@@ -38,7 +40,9 @@ class Mixer:
             )
             if isinstance(coding, TextCoding)
         }
-        return cls(encoder, values, ngrams)
+        parts = [encoder.operands(table, Style(table, options)) for table, options in tables]
+        operands = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return cls(encoder, values, ngrams, operands)
 
     @property
     def row_cells(self) -> int:
@@ -49,7 +53,13 @@ class Mixer:
     def mix(self, donors: np.ndarray) -> Features:
         """`donors[i, j]` is the row from which new row `i` takes the user's column `j`."""
         by_output = np.repeat(donors, self.encoder.widths, axis=1)
-        values = np.take_along_axis(self.values, by_output, axis=0)
+        values = np.take_along_axis(self.values[:, : by_output.shape[1]], by_output, axis=0)
+        if self.operands:
+            position = self.encoder.schema.names.index
+            mixed = {name: x[donors[:, position(name)]] for name, x in self.operands.items()}
+            with np.errstate(all="ignore"):
+                added = np.array(self.encoder.subtract(mixed), np.float32).T
+            values = np.hstack([values, np.where(np.isinf(added), np.nan, added)])
         parts = [matrix[donors[:, index]] for index, matrix in self.ngrams.items()]
         text = side_by_side(parts) if any(part.shape[1] for part in parts) else None
         return Features(np.ascontiguousarray(values), self.encoder.levels, text)

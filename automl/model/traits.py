@@ -4,7 +4,7 @@ import numpy as np
 
 from automl.data.codings import CategoryCoding, NumberCoding
 from automl.data.encoder import Encoder
-from automl.data.features import Features, evenly_spaced
+from automl.data.features import MIN_SHARED_ROWS, Features, evenly_spaced
 
 MOST_TRAITS = 3
 LEAST_GAP = 0.25  # in standard deviations
@@ -25,20 +25,21 @@ def describe_traits(encoder: Encoder, features: Features, labels: np.ndarray) ->
                 continue
             values = features.values[sample, output].astype(float)
             known = ~np.isnan(values)
-            if not (known & inside).any():
+            if (known & inside).sum() < MIN_SHARED_ROWS:
                 continue
             if isinstance(coding, CategoryCoding):
                 traits.append(_level(name, coding.levels, values[known].astype(int), inside[known]))
             else:
-                traits.append(_amount(name, values[known], inside[known]))
+                traits.append(_amount(name, coding, values[known] + coding.origin, inside[known]))
         strongest = sorted(traits, reverse=True)[:MOST_TRAITS]
         phrases.append("; ".join(words for gap, words in strongest if gap >= LEAST_GAP))
     return phrases
 
 
-def _amount(name: str, values: np.ndarray, inside: np.ndarray) -> Trait:
+def _amount(name: str, coding: NumberCoding, values: np.ndarray, inside: np.ndarray) -> Trait:
     own, overall = values[inside].mean(), values.mean()
-    words = f"{'high' if own > overall else 'low'} {name} ({own:,.5g} against {overall:,.5g})"
+    amounts = " against ".join(coding.show(mean, ",.5g") for mean in (own, overall))
+    words = f"{'high' if own > overall else 'low'} {name} ({amounts})"
     return abs(own - overall) / (values.std() or 1), words
 
 
@@ -47,4 +48,5 @@ def _level(name: str, levels: list[str], codes: np.ndarray, inside: np.ndarray) 
     own = np.bincount(codes[inside], minlength=len(overall)) / inside.sum()
     gaps = (own - overall) / np.sqrt(overall * (1 - overall) + 0.01)
     code = gaps.argmax()
-    return gaps[code], f"{name} is {levels[code]} ({own[code]:.0%} against {overall[code]:.0%})"
+    level = levels[code] if code < len(levels) else "a rare value"
+    return gaps[code], f"{name} is {level} ({own[code]:.0%} against {overall[code]:.0%})"

@@ -57,6 +57,10 @@ class Vote(Part):
     rule: Rule
     members: list[Member]
 
+    @property
+    def members_with_training_rows(self) -> list[str]:
+        return [each.name for each in self.members if each.predictors[0].keeps_training_rows]
+
     def predict(self, inputs: Any) -> np.ndarray:
         predictions = [member.predict(inputs) for member in self.members]
         return combine(self.rule, predictions, [member.weight for member in self.members])

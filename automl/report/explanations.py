@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from automl.data.codings import CategoryCoding, DateCoding, TextCoding
+from automl.data.codings import CategoryCoding, DateCoding, NumberCoding, TextCoding
 from automl.model.blocks import in_parallel
 from automl.model.explain import BLOCK_CELLS, Mixer
 from automl.model.tabular import TabularModel
@@ -221,8 +221,11 @@ class _Explainer:
         x, axis = self.values[grid, column].astype(float), {}
         style: charts.Trace = {"mode": "lines+markers"}
         if isinstance(coding, CategoryCoding):
-            x, axis = np.arange(len(x)), charts.ticks([coding.levels[int(code)] for code in x])
+            labels = [*coding.levels, "(rare values)"]
+            x, axis = np.arange(len(x)), charts.ticks([labels[int(code)] for code in x])
             style = {"mode": "markers"}
+        elif isinstance(coding, NumberCoding):
+            x += coding.origin
         elif isinstance(coding, DateCoding):
             dates = np.datetime64(coding.origin) + (x * 86400).astype("m8[s]")
             style, axis = style | {"x": dates.astype(str).tolist()}, {"type": "date"}

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from automl.data.features import MIN_SHARED_ROWS
 from automl.phrases import count
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number
@@ -10,6 +11,8 @@ from automl.report.page import write_page
 
 _MOST_COLUMNS = 1000
 _BARS = 20
+# A page is passed around, and columns with these roles tend to name people.
+_HIDDEN_ROLES = ("unused", "group")
 
 
 def guardrail_notes(findings: list[dict[str, Any]]) -> Notes:
@@ -22,6 +25,8 @@ def guardrail_notes(findings: list[dict[str, Any]]) -> Notes:
 def columns_table(facts: dict[str, Any], caption: str) -> Table:
     rows = []
     for column in facts["columns"][:_MOST_COLUMNS]:
+        if column["role"] in _HIDDEN_ROLES or column["type"] == "identifier":
+            column = {key: column[key] for key in ("name", "type", "role", "missing", "distinct")}
         missing = column["missing"] / facts["profiled_rows"]
         counts = column.get("histogram", {}).get("counts") or [
             value["count"] for value in column.get("top", [])
@@ -51,7 +56,7 @@ def _values(column: dict[str, Any], rows: int) -> str:
         return f"{low} to {high}, median {middle}"
     if "mean_words" in column:
         return f"about {column['mean_words']:.0f} words"
-    top = column.get("top", [])[:3]
+    top = [each for each in column.get("top", [])[:3] if each["count"] >= MIN_SHARED_ROWS]
     return ", ".join(f"{charts.short(each['value'])} ({each['count'] / rows:.0%})" for each in top)
 
 

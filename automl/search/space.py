@@ -102,8 +102,18 @@ def load_space(task: Task, settings: Settings) -> Space:
         if each.always
         or (name in settings.families if settings.families else _joins_by_default(each))
     }
-    opening = sum(name in families for name, _ in space.starts[: space.opening])
-    starts = [start for start in space.starts if start[0] in families]
+    for name, each in families.items():
+        if each.family.savable:
+            continue
+        if settings.families or settings.space is not None:
+            families[name] = replace(each, family=replace(each.family, savable=True))
+        else:
+            # It adds nothing to the saved model, so it gets one trial, to compare with.
+            fixed = {key: Choices([value], value) for key, value in each.complete({}).items()}
+            families[name] = replace(each, parameters=fixed)
+    searched = {name for name, each in families.items() if each.family.savable}
+    opening = sum(name in searched for name, _ in space.starts[: space.opening])
+    starts = [start for start in space.starts if start[0] in searched]
     starts += [(name, {}) for name in families if all(name != other for other, _ in starts)]
     return Space(families, [(name, families[name].complete(p)) for name, p in starts], opening)
 

@@ -78,7 +78,7 @@ def test_it_survives_storage_and_encodes_its_examples(table):
 
 
 def test_codes_go_by_frequency_and_odd_values_are_missing():
-    encoder = fit(pd.DataFrame({"c": list("abbbcc"), "n": range(6)}))
+    encoder = fit(pd.DataFrame({"c": list("abbbcc" * 3), "n": range(18)}))
     rows = pd.DataFrame({"c": ["b", "c", "a", "new", None], "n": [1, np.inf, 1e300, None, 2]})
     features = encoder.encode(rows)
     nan = np.nan
@@ -136,3 +136,57 @@ from automl.data.dataset import ColumnOptions, prepare, read_table
 prepare(read_table("penguins"), ColumnOptions(target="species"))
 sys.exit("scipy" in sys.modules or "sklearn" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_labels_of_under_three_rows_share_a_code_with_unseen_ones():
+    table = pd.DataFrame({"c": ["red"] * 40 + ["blue"] * 3 + ["Ann", "Ann", "Bob", "RED", None]})
+    encoder = fit(table)
+    rows = pd.DataFrame({"c": ["red", "RED", "blue", "Ann", "Bob", "Cy", None]})
+    np.testing.assert_array_equal(encoder.encode(rows).values[:, 0], [0, 0, 1, 2, 2, 2, np.nan])
+    assert encoder.codings[0].levels == ["red", "blue"]
+    assert encoder.drift(table) == []
+    [warning] = encoder.drift(table.assign(c="Cy"))
+    assert "rare or never seen in training in 100% of rows: 'Cy'" in warning
+
+
+@pytest.mark.parametrize(
+    ("first", "span", "step"),
+    [(1.7e9, 1e7, 1), (1e9, 7e8, 1), (1.5e12, 2e11, 1), (4e14, 1e6, 1), (48.85, 0.1, 1e-7)],
+)
+def test_small_differences_between_large_numbers_survive(first, span, step):
+    random = np.random.default_rng(0)
+    start, steps = first + random.uniform(0, span, 300), random.integers(1, 60, 300)
+    encoder = fit(table := pd.DataFrame({"a": start, "b": start + step * steps}))
+    assert encoder.names == ["a", "b", "b - a"]
+    np.testing.assert_allclose(encoder.encode(table).values[:, 2], step * steps, rtol=1e-5)
+    assert encoder.without(["a"]).names == ["b"]
+
+
+def test_seconds_between_dates_survive_in_any_zone():
+    start = pd.Series(pd.date_range("2001-01-01", periods=300, freq="777h", tz="Europe/Paris"))
+    seconds = np.arange(300) % 59
+    end = (start + pd.to_timedelta(seconds, "s")).dt.tz_convert("UTC")
+    table = pd.DataFrame({"start": start, "end": end})
+    np.testing.assert_array_equal(fit(table).encode(table).values[:, -1], seconds)
+
+
+def test_a_large_offset_is_taken_off_and_warnings_put_it_back():
+    table = pd.DataFrame({"at": 1_700_000_000 + np.arange(101)})
+    encoder = fit(table)
+    assert np.diff(encoder.encode(table).values[:, 0]).tolist() == [1] * 100
+    assert encoder.drift(table) == []
+    assert "range, 1700000000 to 1700000100, in 100%" in encoder.drift(table + 500)[0]
+
+
+def test_ordinary_numbers_are_encoded_as_they_are():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "pressure": random.normal(1013, 8, 500),
+            "revenue": random.lognormal(19, 1, 500).round(),
+            "year": random.integers(2019, 2022, 500),
+            "latitude": random.normal(47.5, 0.01, 500).round(4),
+        }
+    )
+    table["later"] = table["pressure"] + random.normal(size=500)
+    np.testing.assert_array_equal(fit(table).encode(table).values, table.to_numpy(np.float32))

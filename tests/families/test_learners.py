@@ -4,12 +4,13 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 from automl.data.features import Features
-from automl.families import kernel_ridge, lightgbm, network, trees
+from automl.families import kernel_ridge, kernels, lightgbm, network, trees
 from automl.families.base import Shape
 from automl.families.fold import Fold
 from automl.families.recipes import groups
@@ -49,11 +50,22 @@ def test_kernel_ridge_weights_and_unseen_predictions_equal_scikit_learns():
     random = np.random.default_rng(0)
     points, y = (random.normal(size=(100, n)).astype(np.float32) for n in (3, 1))
     kernel = np.exp(-np.linalg.norm(points[:, None] - points, axis=2))
-    weights, unseen = kernel_ridge._solve(points, y, np.full(100, 0.1), smooth=False)
+    weights, unseen = kernel_ridge._solve(points, points, y, np.full((100, 1), 0.1), smooth=False)
     reference = KernelRidge(0.1, kernel="precomputed")
-    np.testing.assert_allclose(weights, reference.fit(kernel, y).dual_coef_, atol=2e-3)
+    np.testing.assert_allclose(weights, reference.fit(kernel, y).dual_coef_, atol=2e-2)
     from_earlier = reference.fit(kernel[:99, :99], y[:99]).predict(kernel[99:, :99])
     np.testing.assert_allclose(unseen[99:], from_earlier, atol=2e-3)
+
+
+def test_kernel_ridge_on_centres_is_close_to_nystroems_method_solved_directly():
+    random = np.random.default_rng(0)
+    points = random.normal(scale=0.2, size=(200, 5)).astype(np.float32)
+    y = np.sin(5 * points[:, :2]) + random.normal(scale=0.1, size=(200, 2)).astype(np.float32)
+    centres, ridge = kernels.synthetic_centres(points, random), random.uniform(0.02, 0.1, (200, 1))
+    across, among = np.exp(-cdist(points, centres)), np.exp(-cdist(centres, centres))
+    exact = np.linalg.solve(across.T @ (across / ridge) + among, across.T @ (y / ridge))
+    weights = kernel_ridge._solve(points, centres, y, ridge, smooth=False)[0]
+    assert (across @ (weights - exact)).std() < 0.03 * y.std()
 
 
 def fold_of(codes, y):

@@ -28,8 +28,9 @@ def run_graph(session, rows):
         assert each.shape == ["n", 1]
         cells = rows[[each.name]]
         is_text = each.type == "tensor(string)"
+        kind = "d" if each.type == "tensor(double)" else "f"
         feed[each.name] = (
-            cells.fillna("").astype(str).to_numpy() if is_text else cells.to_numpy("f")
+            cells.fillna("").astype(str).to_numpy() if is_text else cells.to_numpy(kind)
         )
     return session.run(None, feed)
 
@@ -165,3 +166,26 @@ def test_an_ensemble_without_the_foreign_member_is_offered(command, tmp_path):
     assert not (tmp_path / "m.onnx").exists()
     status, out, _ = command(*arguments, "--model", "onnx_ensemble")
     assert status == 0 and f"has roc_auc {out.split('roc_auc ')[1].split(':')[0]}," in errors
+
+
+def test_rare_labels_agree_and_stay_out_of_the_graph(tmp_path):
+    table = tables.labelled("regression")
+    table.loc[::4, "town"] = [f"hamlet {n // 2}" for n in range(len(table[::4]))]
+    run = automl.sweep(table, out=tmp_path / "run", families=["linear"], max_trials=1, **QUICK)
+    check(run, tmp_path, pd.concat([table, new_rows()]))
+    assert b"hamlet" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_timestamps_are_fed_in_float64_and_their_difference_is_learned(tmp_path):
+    random = np.random.default_rng(0)
+    start, wait = 1.7e12 + random.integers(10**11, size=400), random.integers(1, 60, 400)
+    table = pd.DataFrame({"start": start, "end": start + wait, "x": wait % 2, "y": wait * 1.5})
+    run = automl.sweep(
+        table, out=tmp_path / "run", task="regression", families=["linear"], max_trials=1, **QUICK
+    )
+    session = check(run, tmp_path, table)
+    types = [each.type for each in session.get_inputs()]
+    assert types == ["tensor(double)", "tensor(double)", "tensor(float)"]
+    np.testing.assert_allclose(run.model.predict(table), table["y"], atol=1)
+    explained = run.model.explain(table[:5])
+    np.testing.assert_allclose(explained.sum(axis=1), run.model.predict(table[:5]), atol=1e-3)

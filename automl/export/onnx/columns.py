@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from automl.data.cells import BOOLEAN_WORDS, arrow_text
-from automl.data.codings import CategoryCoding, Coding
+from automl.data.codings import CategoryCoding, Coding, NumberCoding
 from automl.data.encoder import Encoder
 from automl.data.schema import Column
 from automl.data.style import Style
@@ -22,30 +22,38 @@ Feed = dict[str, np.ndarray]
 
 
 def features(graph: Graph, encoder: Encoder, seen: Feed) -> Tensor:
-    """Numbers arrive as float32, the rest as text; `seen` adds the real rows' own spellings."""
-    columns = []
+    """The inputs have the types of `seen`, which also adds the real rows' own spellings."""
+    columns, numbers = [], {}
     for column, coding in zip(encoder.schema.columns, encoder.codings, strict=True):
-        if column.type == "number":
-            value = graph.input(column.name, np.float32)
+        if column.type == "number" and isinstance(coding, NumberCoding):
+            kind = seen[column.name].dtype.type
+            value = graph.input(column.name, kind)
             for marker in column.markers:
-                value = value.replace(value.then("Equal", np.float32(marker)), np.float32(np.nan))
+                value = value.replace(value.then("Equal", kind(marker)), kind(np.nan))
+            numbers[column.name] = value
+            if kind is np.float64:
+                value = (value - coding.origin).cast(np.float32)
         else:
-            spellings, codes = _lookup(column, coding, seen[column.name])
+            other = coding.other_code if isinstance(coding, CategoryCoding) else np.nan
+            spellings, codes = _lookup(column, coding, seen[column.name], other)
             value = graph.input(column.name, object).then(
                 "LabelEncoder",
                 domain=ML,
                 keys_strings=spellings,
                 values_floats=codes,
-                default_float=np.nan,
+                default_float=float(other),
             )
         columns.append(value)
+    columns += [difference.cast(np.float32) for difference in encoder.subtract(numbers)]
     return finite(graph.join(columns))
 
 
-def _lookup(column: Column, coding: Coding, seen: np.ndarray) -> tuple[list[str], np.ndarray]:
+def _lookup(
+    column: Column, coding: Coding, seen: np.ndarray, other: float
+) -> tuple[list[str], np.ndarray]:
     """ONNX cannot trim or normalise text, so each level is listed as files usually spell it."""
     levels = coding.codes if isinstance(coding, CategoryCoding) else [*BOOLEAN_WORDS, "0", "1"]
-    spellings = {"", *seen.ravel()}
+    spellings = {"", " ", *seen.ravel()}
     for level in map(str, levels):
         spellings |= {level, f" {level}", f"{level} ", f"{level}."}
         spellings |= {level.lower(), level.capitalize(), level.title(), level.upper()}
@@ -56,17 +64,20 @@ def _lookup(column: Column, coding: Coding, seen: np.ndarray) -> tuple[list[str]
         codes = coding.encode(column, ordered, style)[0]
     else:
         codes = column.read(ordered, style).values
-    kept = ~np.isnan(codes) | (ordered == "").to_numpy()  # the runtime refuses an empty table
+    # Rare labels get the default, so they stay out. The runtime refuses an empty table.
+    kept = ~np.isclose(codes, other, 0, 0, equal_nan=True) | (ordered == "").to_numpy()
     return ordered[kept].tolist(), codes[kept]
 
 
 def feed_of(encoder: Encoder, table: pd.DataFrame, options: Any = None) -> Feed:
     """A table's cells, as a caller of the graph would pass them."""
     feed, style = {}, Style(table, options)
-    for column, cells in zip(encoder.schema.columns, encoder.schema.cells(table), strict=True):
-        if column.type == "number":
+    columns = zip(encoder.schema.columns, encoder.codings, encoder.schema.cells(table), strict=True)
+    for column, coding, cells in columns:
+        if column.type == "number" and isinstance(coding, NumberCoding):
+            precise = coding.origin or column in encoder.subtracted.columns
             with np.errstate(over="ignore"):
-                values = column.parse(cells, style).astype(np.float32)
+                values = column.parse(cells, style).astype(np.float64 if precise else np.float32)
         else:
             values = arrow_text(table[column.name]).fill_null("").to_numpy()
         feed[column.name] = values.reshape(-1, 1)

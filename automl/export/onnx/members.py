@@ -66,8 +66,9 @@ def _group_means(means: GroupMeans, x: Tensor) -> Tensor:
     rows = keys.cast(np.int64).then(
         "LabelEncoder",
         domain=ML,
-        keys_int64s=means.keys.astype(np.int64),
-        values_int64s=np.arange(len(means.keys)),
+        # The runtime refuses an empty table, so there is one more key, which no row has.
+        keys_int64s=np.append(means.keys, -1).astype(np.int64),
+        values_int64s=np.arange(len(means.keys) + 1),
         default_int64=len(means.keys),
     )
     return _with_means(means, x, rows)
@@ -82,8 +83,8 @@ def _value_means(means: ValueMeans, x: Tensor) -> Tensor:
             cells.replace(cells.missing(), np.float32(np.inf)).then(
                 "LabelEncoder",
                 domain=ML,
-                keys_floats=bits[own].astype(np.uint32).view(np.float32),
-                values_int64s=own,
+                keys_floats=np.append(bits[own].astype(np.uint32).view(np.float32), -np.inf),
+                values_int64s=np.append(own, len(means.keys)),
                 default_int64=len(means.keys),
             )
         )

@@ -1,4 +1,4 @@
-"""Agglomerative clustering of a sample. Any other row joins its nearest sampled row."""
+"""Agglomerative clustering of a sample. Any other row joins the nearest synthetic centre."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ import numpy as np
 from automl.families.base import Family, Params, Shape, Stage
 from automl.families.clustering.base import Sample
 from automl.families.clustering.exemplars import Exemplars
+from automl.families.kernels import secret_generator, synthetic_centres
 
 
 def fit(sample: Sample, params: Params) -> Iterator[Stage]:
@@ -17,7 +18,8 @@ def fit(sample: Sample, params: Params) -> Iterator[Stage]:
     distances = np.nan_to_num(pdist(points, params["distance"]), nan=1)
     tree = hierarchy.linkage(distances, params["linkage"])
     labels = hierarchy.fcluster(tree, params["clusters"], "maxclust") - 1
-    clusters = Exemplars(labels, points, params["distance"], are_rows=True)
+    centres = synthetic_centres(points, secret_generator(points))
+    clusters = Exemplars(labels, centres, params["distance"])
     yield Sample(points, sample.valid, sample.seed).stage(clusters)
 
 

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from automl.data.features import Features, distinct_counts, evenly_spaced
+from automl.data.features import MIN_SHARED_ROWS, Features, distinct_counts, evenly_spaced
 from automl.families.fold import Fold
 from automl.families.recipes.means import SMOOTHING_ROWS, KeyedMeans, fit_means
 from automl.families.recipes.steps import Step, encoded_targets
@@ -35,6 +35,11 @@ class GroupMeans(KeyedMeans):
     def keys_of(self, values: np.ndarray) -> np.ndarray:
         codes = np.floor(values[:, self.columns] - self.lows).clip(0, self.spans)
         return np.where(np.isnan(codes), self.spans + 1, codes) @ self.radices + self.offsets
+
+    def min_rows(self, index: int) -> int:
+        # A rare combination of columns would point to the rows that have it.
+        combines = np.count_nonzero(self.radices[:, index]) > 1
+        return MIN_SHARED_ROWS if combines else super().min_rows(index)
 
 
 def discrete_columns(x: Features) -> np.ndarray:

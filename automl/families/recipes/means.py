@@ -1,6 +1,7 @@
 """Target and count encoding: what the training rows with the same key were like."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -29,10 +30,18 @@ class KeyedMeans(Step):
         """(rows, keys), where each column's keys lie above those of the one before."""
         raise NotImplementedError
 
+    def min_rows(self, index: int) -> int:
+        """The rows that a key in column `index` needs to be stored. One row tells little."""
+        return 2
+
+    @cached_property
+    def _padded_keys(self) -> np.ndarray:
+        return np.append(self.keys, -1)
+
     def apply(self, x: Features) -> Features:
         keys = self.keys_of(x.values)
-        found = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
-        found[self.keys[found] != keys] = -1
+        found = self.keys.searchsorted(keys)
+        found[self._padded_keys[found] != keys] = -1
         return with_columns(
             x, self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
         )
@@ -66,7 +75,7 @@ def fit_means(fold: Fold, step: KeyedMeans) -> tuple[Step, np.ndarray]:
     targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
     parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
     all_keys, tables, own = [], [], []
-    for row_keys in step.keys_of(fold.x.values).T:
+    for index, row_keys in enumerate(step.keys_of(fold.x.values).T):
         found, keys = pd.factorize(row_keys, sort=True)
         cells = found * INNER_FOLDS + parts
         by_part = np.column_stack(
@@ -74,8 +83,7 @@ def fit_means(fold: Fold, step: KeyedMeans) -> tuple[Step, np.ndarray]:
         ).reshape(len(keys), INNER_FOLDS, -1)
         sums = by_part.sum(axis=1)
         outside = _encode((sums[:, None] - by_part).reshape(len(keys) * INNER_FOLDS, -1))
-        # A key that was seen once tells little, and such keys would fill the model file.
-        repeated = sums[:, -1] > min(1, sums[:, -1].max() - 1)
+        repeated = sums[:, -1] >= step.min_rows(index)
         all_keys.append(keys[repeated])
         tables.append(_encode(sums[repeated] * (1 - 1 / INNER_FOLDS)))
         own.append(outside[cells])
