@@ -109,8 +109,8 @@ def load_space(task: Task, settings: Settings) -> Space:
             families[name] = replace(each, family=replace(each.family, savable=True))
         else:
             # It adds nothing to the saved model, so it gets one trial, to compare with.
-            fixed = {key: Choices([value], value) for key, value in each.complete({}).items()}
-            families[name] = replace(each, parameters=fixed)
+            defaults = each.complete({}).items()
+            families[name] = replace(each, parameters={k: Choices([v], v) for k, v in defaults})
     searched = {name for name, each in families.items() if each.family.savable}
     opening = sum(name in searched for name, _ in space.starts[: space.opening])
     starts = [start for start in space.starts if start[0] in searched]
