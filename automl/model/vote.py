@@ -65,6 +65,10 @@ class Vote(Part):
     min_probability: float = LEAST_PROBABILITY
     smoothing_votes: float = SMOOTHING_VOTES
 
+    @property
+    def members_with_training_rows(self) -> list[str]:
+        return [each.name for each in self.members if each.predictors[0].keeps_training_rows]
+
     def predict(self, inputs: Any) -> np.ndarray:
         predictions = [member.predict(inputs) for member in self.members]
         weights = [member.weight for member in self.members]
