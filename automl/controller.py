@@ -250,6 +250,7 @@ class _Sweep:
         else:
             self._refit(vote, verdict)
             model = assemble(self.task, self.settings, choice, vote)
+        verdict.notes += filter(None, [model.privacy_note()])
         if self.task.held_out is not None:
             rows, reading = self.task.held_out, self.settings.reading()
             try:

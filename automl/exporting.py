@@ -65,7 +65,7 @@ class _Export:
             from automl.export.tracking import log_run
 
             notes.append(log_run(self.picker.run, model, options.tracking_uri, options.experiment))
-        return notes
+        return [*notes, note] if (note := model.privacy_note()) else notes
 
     def _model(self) -> tuple[Model, list[str]]:
         options = self.options
@@ -90,13 +90,13 @@ class _Export:
 
     def _automl(self, model: Model, out: Path) -> list[str]:
         model.save(out)
-        return _privacy_notes(model)
+        return []
 
     def _mlflow(self, model: Model, out: Path) -> list[str]:
         from automl.export.pyfunc import write_pyfunc
 
         write_pyfunc(model, out)
-        return _privacy_notes(model)
+        return []
 
     def _onnx(self, model: Model, out: Path) -> list[str]:
         from automl.export.onnx.model import check_convertible, unconvertible_members, write_onnx
@@ -113,7 +113,7 @@ class _Export:
         notes = [write_onnx(tabular, out, rows, reading)]
         if rows is None:
             notes.append("To check it on real rows too, pass --data FILE.")
-        return notes + _privacy_notes(model)
+        return notes
 
     def _offer(self, model: Model) -> str:
         if not self.source.is_dir():
@@ -124,9 +124,3 @@ class _Export:
             f"The best ensemble that converts has {model.card.metric} {choice.entry.score:.5g}, "
             f"against {model.card.score:.5g}. To export it, pass --model {choice.entry.model}."
         )
-
-
-def _privacy_notes(model: Model) -> list[str]:
-    members = model.vote.members
-    names = [member.name for member in members if member.predictors[0].keeps_training_rows]
-    return [f"It holds encoded training rows, in {listing(names)}."] if names else []

@@ -69,6 +69,7 @@ def retrain(
             settings = settings.model_copy(update={"threshold": old.threshold})
     result = Retraining(_fit(old, task, settings))
     result.notes = [f"Guardrail ({each.check}): {each.message}" for each in task.findings]
+    result.notes += filter(None, [result.model.privacy_note()])
     if task.held_out is not None:
         catch_up = interface.after_seeing(task.without_test_rows(table))
         _compare(result, old, task, settings.reading(), catch_up)

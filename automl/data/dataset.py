@@ -186,7 +186,12 @@ def inspect(
         findings[:0] = find_order(table, schema, evidence, planned=roles.set_folds)
     if copies is not None:
         findings.append(_copies_finding(copies, roles))
-    findings += quality.check_markers(evidence.markers)
+    # No other finding may quote the values of a column that was left out.
+    dropped = set(fitted.names) - set(seen.encoder.schema.names)
+    findings = [each for each in findings if not dropped.intersection(each.columns)]
+    findings += quality.check_markers(
+        {n: x for n, x in evidence.markers.items() if n not in dropped}
+    )
     findings += quality.check_rows(seen.y, target if supervised else None)
     findings += quality.check_spellings(seen.encoder, target)
     return replace(seen, findings=seen.findings + findings)

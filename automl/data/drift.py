@@ -1,23 +1,42 @@
 """Notices when a column to predict on looks unlike the training data."""
 
 import numpy as np
+import pandas as pd
 
-from automl.data.cells import Cells, as_series, canonical
+from automl.data.cells import canonical, spread
 from automl.data.codings import CategoryCoding, Coding, NumberCoding
-from automl.data.schema import Column
-from automl.data.style import Style
+from automl.data.encoder import Encoder
+from automl.data.style import hints
 from automl.phrases import listing
 
+DRIFT_ROWS = 5000
+_MAX_WARNINGS = 8
 _NOTABLE_SHARE = 0.1
 _NOTABLE_SHIFT = 0.25
+_MIN_ROWS_FOR_SHIFT = 8
 
 
-def drift_warning(column: Column, coding: Coding, cells: Cells, style: Style) -> str | None:
-    values = np.asarray(coding.encode(column, cells, style)[0], np.float64)
-    missing = ~np.isfinite(values)
+def drift_warnings(encoder: Encoder, table: pd.DataFrame, encoded: np.ndarray) -> list[str]:
+    """Notes on rows left out of the file, and on columns that are unlike the training data."""
+    rows = spread(len(table), DRIFT_ROWS)
+    values, (low, high) = encoded[rows][:, encoder.first_outputs], encoder.usual_ranges
+    # A single row is predicted in about the time that a look at each column would take.
+    unusual = ~((low <= values) & (values <= high)).all(axis=0) | (len(rows) >= _MIN_ROWS_FOR_SHIFT)
+    warnings = []
+    for index in np.flatnonzero(unusual):
+        cells, coding = table[encoder.schema.columns[index].name], encoder.codings[index]
+        if warning := _warning(cells, rows, values[:, index].astype(float), coding):
+            warnings.append(warning)
+    if (more := len(warnings) - _MAX_WARNINGS) > 0:
+        warnings[_MAX_WARNINGS:] = [f"{more:,} more columns look unlike the training data."]
+    return hints(table).get("notes", []) + warnings
+
+
+def _warning(column: pd.Series, rows: np.ndarray, values: np.ndarray, coding: Coding) -> str | None:
+    missing = np.isnan(values)
     if isinstance(coding, CategoryCoding):
         missing |= values == coding.other_code
-        labels = map(canonical, as_series(cells)[missing] if missing.any() else ())
+        labels = map(canonical, column.array[rows[missing]] if missing.any() else ())
         unseen = [label for label in labels if label is not None]
         if _exceeds(len(unseen), len(values), coding.novel):
             rare = "that were rare or " * coding.pooled
@@ -34,7 +53,7 @@ def drift_warning(column: Column, coding: Coding, cells: Cells, style: Style) ->
             f"against {coding.missing:.0%} in training."
         )
     if isinstance(coding, NumberCoding) and coding.quantiles and not missing.all():
-        return _number_warning(column.name, values[~missing] + coding.origin, coding)
+        return _number_warning(str(column.name), values[~missing], coding)
     return None
 
 
@@ -45,7 +64,12 @@ def _exceeds(count: int, rows: int, expected: float) -> bool:
 
 
 def _number_warning(name: str, values: np.ndarray, coding: NumberCoding) -> str | None:
-    quantiles, show = np.array(coding.quantiles), coding.show
+    # Rounded as the values were, so that ties stay ties.
+    quantiles = (np.array(coding.quantiles) - coding.origin).astype(np.float32).astype(float)
+
+    def show(value: float) -> str:
+        return coding.show(value + coding.origin)
+
     low, high = quantiles[0], quantiles[-1]
     margin = 0.1 * (high - low)
     outside = int(((values < low - margin) | (values > high + margin)).sum())

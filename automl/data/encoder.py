@@ -12,6 +12,7 @@ import pandas as pd
 from automl.data.cells import Cells, across_columns, spread, take
 from automl.data.codings import (
     CODINGS,
+    CategoryCoding,
     Coding,
     DateCoding,
     NumberCoding,
@@ -19,10 +20,9 @@ from automl.data.codings import (
     texts,
     typical_deviation,
 )
-from automl.data.drift import drift_warning
 from automl.data.features import Features
 from automl.data.schema import Column, Schema
-from automl.data.style import Style, hints
+from automl.data.style import Style
 from automl.data.text import side_by_side
 from automl.parts import Part
 from automl.settings.reading import ReadOptions
@@ -30,8 +30,6 @@ from automl.settings.sweep import Settings
 
 _BLOCK_CELLS = 4_000_000
 _LEAST_BLOCK_ROWS = 50_000
-_DRIFT_ROWS = 5000
-_MOST_WARNINGS = 8
 _EXAMPLES = 4
 _PAIRED_ROWS, _MAX_PAIRED_COLUMNS, _MAX_DIFFERENCES = 1000, 32, 16
 
@@ -87,7 +85,7 @@ class Encoder(Part):
         """How many outputs each column has."""
         return np.array([len(coding.suffixes) for coding in self.codings], int)
 
-    @property
+    @cached_property
     def first_outputs(self) -> np.ndarray:
         """Where each column's own value stands, before any parts of it."""
         return np.cumsum(self.widths) - self.widths
@@ -173,20 +171,16 @@ class Encoder(Part):
         }
         return pd.DataFrame(columns)
 
-    def drift(self, table: pd.DataFrame, options: ReadOptions | None = None) -> list[str]:
-        """Warnings about rows left out of the file, and columns unlike the training data."""
-        notes = list(hints(table).get("notes", []))
-        if not len(table):
-            return notes
-        style = Style(table, options)
-        sample = table.iloc[spread(len(table), _DRIFT_ROWS)]
-        columns = zip(self.schema.columns, self.codings, self.schema.cells(sample), strict=True)
-        warnings = [
-            w for c, coding, cells in columns if (w := drift_warning(c, coding, cells, style))
-        ]
-        if (more := len(warnings) - _MOST_WARNINGS) > 0:
-            warnings[_MOST_WARNINGS:] = [f"{more:,} more columns look unlike the training data."]
-        return notes + warnings
+    @cached_property
+    def usual_ranges(self) -> np.ndarray:
+        """The least and greatest encoded value of each column that training saw."""
+        ranges = np.tile([[-np.inf], [np.inf]], len(self.codings))
+        for index, coding in enumerate(self.codings):
+            if isinstance(coding, CategoryCoding):
+                ranges[1, index] = len(coding.levels) - 1
+            elif isinstance(coding, NumberCoding) and coding.quantiles:
+                ranges[:, index] = np.take(coding.quantiles, [0, -1]) - coding.origin
+        return ranges
 
 
 def _is_rounded(coding: Coding) -> bool:

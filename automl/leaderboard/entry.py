@@ -29,6 +29,7 @@ class Entry:
     refit_seconds: float = 0.0  # an estimate
     cut_short: bool = False  # by its deadline
     unconverged: bool = False  # cut short while its loss was still falling fast
+    savable: bool = True  # see `Family.savable`
     loss: float = np.inf  # the surrogate's, over all folds
     first_loss: float = np.inf  # the same over the first fit, to prune others by
     worker: str = ""

@@ -17,6 +17,7 @@ from automl.families.base import Predictor
 from automl.metrics.custom import custom_metric
 from automl.model.vote import Member, Vote
 from automl.parts import Part
+from automl.phrases import listing
 
 
 @dataclass
@@ -95,6 +96,13 @@ class Model(Part, ABC):
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the model found, for a person to read, by title."""
         return {}
+
+    def privacy_note(self) -> str:
+        """A sentence on the training data that the model holds; empty if it holds none."""
+        if self.card.task == "forecasting":
+            return "The model holds the history of its series, so share it as you would the data."
+        names = listing(self.vote.members_with_training_rows)
+        return names and f"The model holds encoded training rows, in {names}."
 
     def save(self, path: Path | str) -> None:
         from automl.data.outputs import check_output

@@ -36,9 +36,7 @@ def model_file(path: Path | str) -> Path:
 def save_model(model: Model, path: Path) -> None:
     manifest = {
         "libraries": _library_versions(),
-        "members_with_training_rows": [
-            member.name for member in model.vote.members if member.predictors[0].keeps_training_rows
-        ],
+        "members_with_training_rows": model.vote.members_with_training_rows,
         "model": model,
         "probe": model.probe(),
     }

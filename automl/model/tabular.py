@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from automl.data.cells import spread
+from automl.data.drift import DRIFT_ROWS, drift_warnings
 from automl.data.encoder import Encoder
 from automl.data.features import Features
 from automl.data.read import read_table
@@ -41,9 +43,9 @@ class TabularModel(Model):
 
     def _checked(self, table: pd.DataFrame, options: PredictOptions) -> np.ndarray:
         """`outputs`, with a warning of any drift."""
-        outputs = self.outputs(table, options)
-        warn_caller(self.encoder.drift(table, options), stacklevel=4)
-        return outputs
+        features = self.encoder.encode(table, options)
+        warn_caller(drift_warnings(self.encoder, table, features.values), stacklevel=4)
+        return self.vote_on(features)
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
         table, given = read_rows(rows, options)
@@ -67,7 +69,9 @@ class TabularModel(Model):
         return self.outputs(self.encoder.examples())
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:
-        return self.encoder.drift(*read_rows(rows, options))
+        table, given = read_rows(rows, options)
+        table = table.iloc[spread(len(table), DRIFT_ROWS)]
+        return drift_warnings(self.encoder, table, self.encoder.values(table, given))
 
 
 def beside(table: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:

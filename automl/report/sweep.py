@@ -82,7 +82,7 @@ def _summary(
     run: Run, verdict: Verdict, entries: list[Entry], saved: Entry, baseline_family: str
 ) -> Section:
     info, metric = run.info, run.info.metric
-    finished = ranked(entries, info.greater_is_better)
+    finished = [entry for entry in ranked(entries, info.greater_is_better) if entry.savable]
     baseline = next((entry for entry in finished if entry.family == baseline_family), None)
     families = {entry.model: entry.family for entry in entries}
     made_of = ", ".join(dict.fromkeys(families[name] for name in saved.members)) or saved.family

@@ -92,7 +92,7 @@ class SearchLoop:
         with self.dispatch.lock:
             self.planner.record(entry)
             self.dispatch.running -= 1
-        if entry.status != "ok":
+        if entry.status != "ok" or not entry.savable:
             return
         target, loss = self.settings.target_score, self.pool.task.metric.loss
         self.reached_target |= target is not None and loss(entry.score) <= loss(target)

@@ -91,7 +91,7 @@ class Planner:
     def record(self, entry: Entry) -> None:
         line = self.lines[entry.family]
         line.record(entry)
-        self.has_model |= entry.status == "ok" and not line.space.always
+        self.has_model |= entry.status == "ok" and entry.savable and not line.space.always
 
     def next_trial(self, foreign_allowed: bool = True) -> Trial | None:
         """None when nothing is left that fits in the time."""

@@ -47,6 +47,7 @@ class Trial:
             note,
             number=self.number,
             planned=self.planned,
+            savable=self.family.savable,
         )
 
 

@@ -30,6 +30,8 @@ def fit(job: Job) -> None:
     }
     if job.kind == "forecast":
         options |= {"time-column": "time", "id-columns": "id", "horizon": job.horizon}
+    else:
+        options["split"] = "random"  # as the test rows are
     if job.covariates:
         options["known-columns"] = ",".join(job.covariates)
     flags = [f"--{name}={value}" for name, value in options.items()]

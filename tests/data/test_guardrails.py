@@ -92,7 +92,7 @@ def test_row_order_and_identifiers(honest, prepared):
 
 def test_spellings_and_stray_text_are_reported(honest, prepared):
     table = honest.astype({"size": "str"})
-    table.loc[3, ["colour", "size"]] = ["RED", "ask"]
+    table.loc[3:5, ["colour", "size"]] = ["RED", "ask"]
     findings = {f.check: f.columns for f in prepared(table).findings}
     assert findings == {"spellings": ["colour"], "unreadable_values": ["size"]}
 

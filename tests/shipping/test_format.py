@@ -221,7 +221,7 @@ def test_the_file_is_json_arrays_and_booster_text(entries, tmp_path):
     assert {Path(name).suffix for name in entries} == {".json", ".npy", ".bin"}
     manifest = json.loads(entries["manifest.json"])
     families = {name.rpartition("_")[0] for name in manifest["members_with_training_rows"]}
-    assert families == {"svm", "kernel_ridge", "nearest_neighbours"}
+    assert families == {"nearest_neighbours"}
     assert load(entries, tmp_path, zipfile.ZIP_DEFLATED).card.name == "weighted_vote"
 
 
