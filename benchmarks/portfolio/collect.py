@@ -97,7 +97,9 @@ def _task(suite: Path, entry):
     table = pd.read_parquet(suite / entry["train"])
     sample = table.sample(min(len(table), MAX_ROWS), random_state=0)
     kind = "regression" if entry["kind"] == "regression" else "classification"
-    task = plan_task(sample, Settings.of({"target": entry["target"], "task": kind}))
+    task = plan_task(
+        sample, Settings.of({"target": entry["target"], "task": kind, "split": "random"})
+    )
     folds = len(task.folds)
     used = 2 if len(sample) > 2500 else folds
     splits = task.splits

@@ -7,10 +7,15 @@ import pandas as pd
 import pytest
 
 from automl.data import encoder as encoder_module
+from automl.data.drift import drift_warnings
 from automl.data.encoder import Encoder
 from automl.data.read import read_table
 from automl.data.schema import Schema
 from automl.parts import read_archive, write_archive
+
+
+def drift(encoder, table):
+    return drift_warnings(encoder, table, encoder.values(table, None))
 
 
 def fit(table):
@@ -118,14 +123,14 @@ def test_text_weights_match_scikit_learn():
 
 def test_drift(table):
     encoder, new = fit(table[:400]), table[400:]
-    assert encoder.drift(new) == []
+    assert drift(encoder, new) == []
     for change, message in [
         ({"size": new["size"] * 100}, "'size' is outside its training range"),
         ({"visits": new["visits"] // 3}, "'visits' has shifted"),
         ({"colour": "mauve"}, "never seen in training in 100% of rows: 'mauve'"),
         ({"day": None}, "'day' is missing in 100%"),
     ]:
-        [warning] = encoder.drift(new.assign(**change))
+        [warning] = drift(encoder, new.assign(**change))
         assert message in warning
 
 
@@ -144,8 +149,8 @@ def test_labels_of_under_three_rows_share_a_code_with_unseen_ones():
     rows = pd.DataFrame({"c": ["red", "RED", "blue", "Ann", "Bob", "Cy", None]})
     np.testing.assert_array_equal(encoder.encode(rows).values[:, 0], [0, 0, 1, 2, 2, 2, np.nan])
     assert encoder.codings[0].levels == ["red", "blue"]
-    assert encoder.drift(table) == []
-    [warning] = encoder.drift(table.assign(c="Cy"))
+    assert drift(encoder, table) == []
+    [warning] = drift(encoder, table.assign(c="Cy"))
     assert "rare or never seen in training in 100% of rows: 'Cy'" in warning
 
 
@@ -174,8 +179,8 @@ def test_a_large_offset_is_taken_off_and_warnings_put_it_back():
     table = pd.DataFrame({"at": 1_700_000_000 + np.arange(101)})
     encoder = fit(table)
     assert np.diff(encoder.encode(table).values[:, 0]).tolist() == [1] * 100
-    assert encoder.drift(table) == []
-    assert "range, 1700000000 to 1700000100, in 100%" in encoder.drift(table + 500)[0]
+    assert drift(encoder, table) == []
+    assert "range, 1700000000 to 1700000100, in 100%" in drift(encoder, table + 500)[0]
 
 
 def test_ordinary_numbers_are_encoded_as_they_are():
