@@ -1,4 +1,4 @@
-"""The meeting point of the planner and whatever runs its trials."""
+"""The trial queue between the planner and the executors."""
 
 import math
 import queue
@@ -8,33 +8,28 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from automl.leaderboard.entry import Entry, Status
-from automl.search.memory import Appetite, free_now
 from automl.search.planner import Planner
 from automl.search.trial import Outcome, Trial
+from automl.tasks.base import FINER_FOLDS
 
 # How long past its deadline a sweep without a model waits for a worker to try a user's estimator.
 _GRACE_SECONDS = 20.0
+# A fold's copy of its rows, the same after its recipe, and the learner's own form of them.
+_BYTES_PER_CELL, _BYTES_PER_TERM = 3 * 4, 2 * 8
 
 
 @dataclass(frozen=True)
-class Machine:
-    name: str
-    memory: float  # bytes for trials
-    slots: float = math.inf  # trials at once
-
-
-@dataclass(frozen=True)
-class _Flight:
+class _RunningTrial:
     trial: Trial
-    machine: Machine
+    node: str
     memory: float
     since: float
 
 
 class Dispatch:
-    """Engines `take` and `deliver` from their own threads; the search loop reads `inbox`.
+    """The trial queue. Executors `take` and `deliver` from their own threads.
 
-    The inbox also carries an exception that should end the sweep, or a line for the user.
+    The search loop reads `inbox`: results, lines for the user, or an error that ends the sweep.
     """
 
     def __init__(self, planner: Planner) -> None:
@@ -44,29 +39,44 @@ class Dispatch:
         self.closed = threading.Event()
         self.running = 0  # planned, and not yet recorded
         self.drained = False
-        self.appetite = Appetite(planner.task)
-        self.here = Machine("", free_now())
-        self.flights: dict[str, _Flight] = {}  # by the name of the trial's entry
+        self.peak_bytes: dict[str, float] = {}  # the most that each family has been seen to take
+        self.taken: dict[str, _RunningTrial] = {}  # by the name of the trial's entry
         self.waiting: deque[Trial] = deque()  # for memory, or for a second try
         self.retried: set[str] = set()
         self.has_hung = False
 
-    def take(self, foreign_allowed: bool = True, machine: Machine | None = None) -> Trial | None:
-        """The next trial, if `machine` (by default, this one) has room for it."""
-        machine = machine or self.here
+    def take(
+        self,
+        foreign_allowed: bool = True,
+        node: str = "",
+        memory: float = math.inf,
+        slots: float = math.inf,
+    ) -> Trial | None:
+        """The next trial, if it fits on `node`: `slots` trials in `memory` bytes at most."""
         with self.lock:
-            beside = [each for each in self.flights.values() if each.machine.name == machine.name]
-            if self.closed.is_set() or len(beside) >= machine.slots:
+            beside = [each.memory for each in self.taken.values() if each.node == node]
+            if self.closed.is_set() or len(beside) >= slots:
                 return None
             if (trial := self._next(foreign_allowed)) is None:
                 return None
-            memory = self.appetite.of(trial)
+            needed = self._memory_estimate(trial)
             # Alone, a trial always runs: an estimate is too rough to refuse it by.
-            if beside and memory + sum(each.memory for each in beside) > machine.memory:
+            if beside and needed + sum(beside) > memory:
                 self.waiting.appendleft(trial)
                 return None
-            self.flights[trial.entry().model] = _Flight(trial, machine, memory, time.monotonic())
+            self.taken[trial.entry().model] = _RunningTrial(trial, node, needed, time.monotonic())
             return trial
+
+    def _memory_estimate(self, trial: Trial) -> float:
+        task, shape = self.planner.task, self.planner.task.shape
+        # A user's estimator may give these names another meaning.
+        params = {} if trial.family.foreign else trial.params
+        rows = min(shape.rows, params.get("max_rows", shape.rows))
+        columns = shape.columns + shape.outputs + params.get("crosses", 0)
+        fold = rows * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
+        # Folds train side by side.
+        fits = len(task.fits(trial.family)) * (2 if params.get(FINER_FOLDS) else 1)
+        return max(fold * fits, self.peak_bytes.get(trial.family_name, 0))
 
     def _next(self, foreign_allowed: bool) -> Trial | None:
         left = self.planner.clock.search_left()
@@ -89,28 +99,34 @@ class Dispatch:
     def deliver(self, outcome: Outcome, peak_bytes: float = 0) -> None:
         with self.lock:
             if not self.closed.is_set():
-                del self.flights[outcome.entry.model]
-                self.appetite.saw(outcome.entry.family, peak_bytes)
+                del self.taken[outcome.entry.model]
+                family = outcome.entry.family
+                self.peak_bytes[family] = max(self.peak_bytes.get(family, 0), peak_bytes)
                 self.inbox.put(outcome)
 
     def fail(self, name: str, status: Status, note: str) -> None:
         """Record a trial that brought no outcome."""
-        self.deliver(Outcome(_unfinished(self.flights[name], status, note)))
+        self.deliver(Outcome(_unfinished(self.taken[name], status, note)))
 
-    def retry(self, name: str) -> None:
+    def retry(self, name: str, began: bool = True) -> None:
         """A trial that was lost through no fault of its own gets one more try."""
-        if name in self.retried:
+        if began and name in self.retried:
             self.fail(name, "failed", "it lost its worker twice")
             return
-        self.retried.add(name)
+        if began:
+            self.retried.add(name)
         with self.lock:
-            self.waiting.append(self.flights.pop(name).trial)
+            self.waiting.append(self.taken.pop(name).trial)
+
+    def resize(self, workers: int) -> None:
+        """Tell the planner how many trials can run at once."""
+        self.planner.workers = workers
 
     def abandoned(self) -> list[Entry]:
         """Entries for the trials that were under way when the dispatch closed."""
         note = "still running when the search ended"
         with self.lock:
-            return [_unfinished(each, "timed out", note) for each in self.flights.values()]
+            return [_unfinished(each, "timed out", note) for each in self.taken.values()]
 
     def wait_until_recorded(self) -> None:
         with self.inbox.all_tasks_done:
@@ -118,7 +134,7 @@ class Dispatch:
                 self.inbox.all_tasks_done.wait(0.1)
 
 
-def _unfinished(flight: _Flight, status: Status, note: str) -> Entry:
-    entry = flight.trial.entry(status, note)
-    entry.fit_seconds = time.monotonic() - flight.since
+def _unfinished(taken: _RunningTrial, status: Status, note: str) -> Entry:
+    entry = taken.trial.entry(status, note)
+    entry.fit_seconds = time.monotonic() - taken.since
     return entry

@@ -1,6 +1,9 @@
-"""Optuna's proposals for one family."""
+"""Optuna: its proposals for one family, and a finished run as one of its studies."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 import optuna
@@ -10,12 +13,16 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import TrialState
 
+from automl.leaderboard.entry import Entry
 from automl.search.ranges import Choices, Parameter
 
 # A proposal costs in proportion to the history, so only the best and the newest are kept.
 KEPT_BEST = 40
 KEPT_NEWEST = 40
+# In a study, a parameter whose values span this ratio is drawn on a log scale.
+_LOG_FROM_RATIO = 20
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -62,7 +69,7 @@ class Proposer:
         self.study.sampler = self.chance if at_random else self.sampler
         trial = self.study.ask(self.distributions)
         # The planner may change or refuse a proposal; what then runs comes back through `tell`.
-        self.study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        self.study.tell(trial, state=TrialState.FAIL)
         self.size += 1
         return {
             name: each.choices[trial.params[name]]
@@ -72,7 +79,7 @@ class Proposer:
         }
 
     def _forget(self) -> None:
-        done = self.study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+        done = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         best = sorted(done[:-KEPT_NEWEST], key=lambda trial: trial.values)[:KEPT_BEST]
         self.study = optuna.create_study(sampler=self.sampler)
         self.study.add_trials(kept := best + done[-KEPT_NEWEST:])
@@ -83,3 +90,47 @@ def _rounded(value: float, low: float, high: float) -> float:
     """Three digits read better on a leaderboard and search just as well."""
     short = float(f"{value:.3g}")
     return short if isinstance(value, float) and low < short < high else value
+
+
+def study_of(entries: Sequence[Entry], greater_is_better: bool, began: datetime) -> optuna.Study:
+    """An Optuna study of a run's trials, with the parameters `family` and `FAMILY.NAME`.
+
+    Each distribution spans the values that were tried, so no search space has to be imported.
+    """
+    entries = [entry for entry in entries if entry.number]
+    points, tried = [], defaultdict(list)
+    for entry in entries:
+        points.append(point := {"family": entry.family})
+        for name, value in entry.params.items():
+            point[f"{entry.family}.{name}"] = (
+                str(value) if isinstance(value, list | dict) else value
+            )
+        for name, value in point.items():
+            tried[name].append(value)
+    distributions = {name: _spanning(values) for name, values in tried.items()}
+    study = optuna.create_study(direction="maximize" if greater_is_better else "minimize")
+    for entry, point in zip(entries, points, strict=True):
+        scored = entry.status == "ok" and not math.isnan(entry.score)
+        unscored = TrialState.PRUNED if entry.status == "pruned" else TrialState.FAIL
+        trial = optuna.trial.create_trial(
+            state=TrialState.COMPLETE if scored else unscored,
+            value=entry.score if scored else None,
+            params=point,
+            distributions={name: distributions[name] for name in point},
+            user_attrs={"model": entry.model, "status": entry.status},
+        )
+        # A trial that the end of the search cut off has no finishing time of its own.
+        seconds = entry.finished_at or max(each.finished_at for each in entries)
+        trial.datetime_complete = began + timedelta(seconds=seconds)
+        trial.datetime_start = trial.datetime_complete - timedelta(seconds=entry.fit_seconds)
+        study.add_trial(trial)
+    return study
+
+
+def _spanning(values: list[Any]) -> BaseDistribution:
+    if not all(type(value) in (int, float) and math.isfinite(value) for value in values):
+        return CategoricalDistribution(list(dict.fromkeys(values)))
+    low, high = min(values), max(values)
+    log = 0 < low <= high / _LOG_FROM_RATIO
+    whole = all(isinstance(value, int) for value in values)
+    return IntDistribution(low, high, log) if whole else FloatDistribution(low, high, log)

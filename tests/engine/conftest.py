@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,10 @@ from scripts.harness import AUTOML, ISOLATED, namespaces_work, scratch_environme
 PENGUINS = ("penguins", "--target", "species", "--folds", "2")
 ROOT = Path(__file__).parents[2]
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "ray: also run on the oldest and newest Ray: make test-ray")
 
 
 @pytest.fixture
@@ -72,13 +77,14 @@ def isolated(namespaces, tmp_path, environment):
             "ip link set lo up; ip link add one type veth peer name two; "
             "ip address add 10.77.0.1/24 dev one; ip link set one up; ip link set two up"
         )
+        path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
         result = subprocess.run(
             [*ISOLATED, "sh", "-ec", f'{network}; {setup}; "$0" program.py', sys.executable],
             cwd=tmp_path,
-            env=environment | {"PYTHONPATH": str(ROOT)},
+            env=environment | {"PYTHONPATH": os.pathsep.join(path)},
             capture_output=True,
             text=True,
-            timeout=240,
+            timeout=400,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result

@@ -20,6 +20,7 @@ def alive(pids):
     return [p for p in everyone if p.pid in pids and p.info["status"] != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.ray
 def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep, start, tmp_path):
     causes = {
         "hang": "hung",
@@ -29,9 +30,9 @@ def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep,
         "raise": "ZeroDivisionError",
     }
     space = write_space(tmp_path, trouble=[*causes, "none"], amount=[400])
-    options = ["--space", space, "--workers", 2, "--time-budget", 45, "--folds", 20]
+    options = ["--space", space, "--workers", 2, "--time-budget", 150, "--folds", 50]
     process = sweep(*options, AUTOML_MEMORY_GB="0.2")
-    assert process.wait(90) == 0, process.stderr.read()
+    assert process.wait(200) == 0, process.stderr.read()
     done = {trial["params"]["trouble"]: trial for trial in trials(tmp_path / "run")}
     assert done.pop("none")["status"] == "ok"
     for trouble, cause in causes.items():
@@ -42,6 +43,7 @@ def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep,
     assert len(trials(tmp_path / "run")) == 6
 
 
+@pytest.mark.slow
 def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path):
     space = write_space(tmp_path, trouble=["hang"], tag=list(range(500)))
     process = sweep("--space", space, "--workers", 1, "--time-budget", 3)
@@ -50,7 +52,9 @@ def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path
     assert len(trials(tmp_path / "run")) <= 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_path, temporary):
     process = sweep("--workers", 2, "--time-budget", "10m")
 
@@ -69,15 +73,26 @@ def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_p
     assert not list(temporary.iterdir())
 
 
-def test_the_search_goes_on_when_ray_dies(sweep, tmp_path, temporary):
-    space = write_space(tmp_path, trouble=["sleep"], amount=[0.2], tag=list(range(8)))
+@pytest.mark.parametrize(
+    "victim",
+    [
+        pytest.param("gcs_server", marks=pytest.mark.ray),
+        pytest.param("raylet", marks=pytest.mark.slow),
+        pytest.param("tune_process", marks=pytest.mark.slow),
+    ],
+)
+def test_the_search_says_so_and_goes_on_when_ray_dies(victim, sweep, tmp_path, temporary):
+    space = write_space(tmp_path, trouble=["sleep"], amount=[0.4], tag=list(range(8)))
     process = sweep("--space", space, "--workers", 2, "--max-trials", 8)
     wait_for(lambda: trials(tmp_path / "run"), "a trial")
     family = descendants(process.pid)
-    psutil.Process(process.pid).children()[0].kill()
+    pid = next(pid for pid, line in family.items() if victim in " ".join(line.split()[:4]))
+    os.kill(pid, signal.SIGKILL)
     assert process.wait(60) == 0
     assert "without Ray" in process.stderr.read()
     done = trials(tmp_path / "run")
+    here = sum(t["worker"].endswith(f":{process.pid}") for t in done)
+    assert f"ran on Ray Tune, and {here} on threads" in process.stdout.read()
     assert sorted(t["params"]["tag"] for t in done if t["status"] == "ok") == list(range(8))
     assert not alive(family)
     assert not list(temporary.iterdir())
@@ -108,6 +123,16 @@ def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(
         automl.resume(run)
 
 
+def test_a_killed_sweep_leaves_no_process_and_no_file(sweep, tmp_path, temporary):
+    process = sweep("--workers", 2, "--time-budget", "10m")
+    wait_for(lambda: "raylet" in str(descendants(process.pid)), "Ray's start")
+    family = descendants(process.pid)
+    process.kill()
+    wait_for(lambda: not alive(family), "the processes to end", seconds=20)
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.slow
 def test_the_fault_script_passes():
     command = [sys.executable, "-m", "scripts.faults", "--kills", "1"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""Packs a task for workers, with whatever it needs of the user's own modules."""
+"""The data and code that a worker needs to run trials."""
 
 import ast
 import importlib.abc
@@ -8,16 +8,17 @@ import importlib.util
 import io
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import cloudpickle
 
-from automl.families.base import Family
+if TYPE_CHECKING:
+    from automl.families.base import Family
 
 # Modules that every worker needs, and the distributions whose versions have to agree.
 _DISTRIBUTIONS = {"automl": "automl-sweeper", "sklearn": "scikit-learn"}
@@ -25,18 +26,20 @@ _ALWAYS_NEEDED = ("automl", "lightgbm", "numpy", "pandas", "scipy", "sklearn")
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
+    """A pickled task, with whatever it needs of the user's own modules."""
+
     task: bytes
     arrays: Sequence[Any]  # kept out of the pickle, so that a node's workers share one copy
     sources: dict[str, tuple[str, bytes]]  # the user's modules: each one's path and text
     packages: dict[str, tuple[str, str | None]]  # each needed module's distribution and version
 
     @classmethod
-    def pack(cls, task: Any, families: Sequence[Family]) -> "Parcel":
+    def pack(cls, task: Any, families: Sequence["Family"]) -> "Payload":
         # Families travel with their trials; here they only show what they will need.
-        (probe := _NotingPickler(io.BytesIO())).dump(families)
+        (probe := _RecordingPickler(io.BytesIO())).dump(families)
         content, arrays = io.BytesIO(), list[pickle.PickleBuffer]()
-        pickler = _NotingPickler(content, protocol=5, buffer_callback=arrays.append)
+        pickler = _RecordingPickler(content, protocol=5, buffer_callback=arrays.append)
         pickler.dump((task, probe.of_script))
         modules = probe.modules | pickler.modules
         sources = _own_sources(modules)
@@ -57,9 +60,30 @@ class Parcel:
         sys.modules["__main__"] = script
         return task
 
+    def package_check(self) -> Callable[[], str]:
+        """A function that says how the packages where it is called differ from the needed ones."""
+        packages = self.packages
 
-class _NotingPickler(cloudpickle.Pickler):
-    """Notes the top-level modules that the pickle will import."""
+        # Nested, so that it is pickled whole and runs on a node that lacks this package.
+        def differences() -> str:
+            import importlib.metadata
+            import importlib.util
+
+            found = []
+            for module, (name, wanted) in packages.items():
+                if importlib.util.find_spec(module) is None:
+                    found.append(f"lacks {name}")
+                elif wanted:
+                    there = next(iter(importlib.metadata.distributions(name=name)), None)
+                    if there and there.version != wanted:
+                        found.append(f"has {name} {there.version} instead of {wanted}")
+            return ", ".join(found)
+
+        return differences
+
+
+class _RecordingPickler(cloudpickle.Pickler):
+    """Records the top-level modules that the pickle will import."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
