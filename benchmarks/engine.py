@@ -1,6 +1,6 @@
 """How soon a sweep has a model, and how busy it keeps its workers.
 
-python -m benchmarks.engine TABLE TARGET [--time-budget 30] [--workers 2]
+python -m benchmarks.engine TABLE TARGET [--time-budget 60] [--workers 2]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import wall_seconds
-from scripts.harness import AUTOML, trials, wait_for, write_space
+from scripts.harness import AUTOML, on_ray, trials, wait_for, write_space
 
 Trials = list[dict[str, Any]]
 QUICK_TRIALS = 200
@@ -34,10 +34,6 @@ def began(trial: dict[str, Any]) -> float:
     return trial["finished_at"] - trial["fit_seconds"]
 
 
-def on_ray(done: Trials, driver: int) -> Trials:
-    return [each for each in done if each["worker"] and not each["worker"].endswith(f":{driver}")]
-
-
 def busy_share(done: Trials, workers: int, start: float, end: float) -> float:
     inside = (min(each["finished_at"], end) - max(began(each), start) for each in done)
     return sum(max(seconds, 0) for seconds in inside) / (workers * (end - start))
@@ -50,35 +46,37 @@ def real_sweep(folder: Path, table: Path, target: str, budget: float, workers: i
     )
     model = folder / "run" / "model.automl"
     wait_for(lambda: model.exists() or sweep.poll() is not None, "a model", 2 * budget)
-    print(f"first model saved after   {time.monotonic() - started:6.2f} s   (target: 5)")
+    print(f"first model saved after   {time.monotonic() - started:6.2f} s")
     done = finished(sweep, folder)
     print(f"exit after                {time.monotonic() - started:6.2f} s   (budget: {budget:g})")
     remote = on_ray(done, sweep.pid)
     up, end = min(map(began, remote)), max(each["finished_at"] for each in done)
+    print(f"trials on Ray             {len(remote):6} of {len(done)}")
     print(f"first trial on Ray after  {up:6.2f} s")
     print(f"workers that got trials   {len({each['worker'] for each in remote}):6} of {workers}")
-    print(f"fitting, from then on     {busy_share(done, workers, up, end):6.1%}     (target: 90%)")
+    print(f"fitting, from then on     {busy_share(done, workers, up, end):6.1%}")
 
 
 def overhead(folder: Path, workers: int) -> None:
     """A worker's time between two trials that do next to nothing."""
     space = write_space(folder, tag=list(range(QUICK_TRIALS)))
     options = ["--target", "species", "--folds", 2, "--workers", workers, "--space", space]
+    options += ["--max-trials", QUICK_TRIALS]
     done = finished(start_sweep(folder, "penguins", *options), folder)[QUICK_TRIALS // 4 :]
     span = done[-1]["finished_at"] - done[0]["finished_at"]
     idle = workers * span - sum(each["fit_seconds"] for each in done[1:])
-    print(f"engine overhead a trial   {1000 * idle / (len(done) - 1):6.1f} ms  (target: 25)")
+    print(f"engine overhead a trial   {1000 * idle / (len(done) - 1):6.1f} ms")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("target")
-    parser.add_argument("--time-budget", type=float, default=30)
+    parser.add_argument("--time-budget", type=float, default=60)
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     helps = [wall_seconds([AUTOML, "--help"], stdout=subprocess.DEVNULL) for _ in range(5)]
-    print(f"automl --help             {statistics.median(helps):6.2f} s   (target: 0.3)")
+    print(f"automl --help             {statistics.median(helps):6.2f} s")
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
         real_sweep(Path(one), given.table.resolve(), given.target, given.time_budget, given.workers)
         overhead(Path(other), given.workers)

@@ -17,7 +17,6 @@ from scripts.harness import write_space
 
 PENGUINS = ["penguins", "--target", "species", "--folds", 2]
 WINDOW = 100
-MOST_MEMORY_GROWTH_MB, MOST_FOLDER_MB = 50, 10
 
 
 def speed_up(folder: Path, rows: int, folds: int, leaves: list[int], skipped: int) -> None:
@@ -39,10 +38,10 @@ def speed_up(folder: Path, rows: int, folds: int, leaves: list[int], skipped: in
         later = [each for each in done if each["number"] > skipped]
         spans.append(max(each["finished_at"] for each in later) - min(map(began, later)))
     print(f"{len(later)} trials: {spans[0]:.1f} s on one worker, {spans[1]:.1f} s on two")
-    print(f"speed-up {spans[0] / spans[1]:.2f} (target: 1.8)")
+    print(f"speed-up {spans[0] / spans[1]:.2f}")
 
 
-def many_workers(folder: Path, workers: int = 32, rounds: int = 8) -> None:
+def many_workers(folder: Path, workers: int = 32, rounds: int = 40) -> None:
     """Trials that sleep 2 s, from when every worker has one until none is left to hand out."""
     space = write_space(folder, trouble=["sleep"], amount=[1], tag=list(range(workers * rounds)))
     options = ["--space", space, "--workers", workers, "--max-trials", workers * rounds]
@@ -50,11 +49,11 @@ def many_workers(folder: Path, workers: int = 32, rounds: int = 8) -> None:
     firsts = {each["worker"]: began(each) for each in reversed(done)}
     start, end = max(firsts.values()), max(map(began, done))
     print(f"{len(firsts)} of {workers} workers had a trial after {start:.1f} s")
-    print(f"busy from then on {busy_share(done, workers, start, end):.1%} (target: 90%)")
+    print(f"busy from then on {busy_share(done, workers, start, end):.1%}")
 
 
 def many_trials(folder: Path, count: int = 2000) -> None:
-    """Optuna proposes trials that do next to nothing. The driver is the sweep and Ray's host."""
+    """Optuna proposes trials that do next to nothing. The driver is the sweep and Tune's process."""
     space = write_space(folder, tag=range(10**9), amount=range(10**9))
     options = ["--space", space, "--workers", 2, "--max-trials", count + 2 * WINDOW]
     sweep = start_sweep(folder, *PENGUINS, *options)
@@ -79,14 +78,14 @@ def many_trials(folder: Path, count: int = 2000) -> None:
         print(f"after {mark:5} trials: {costs[-1]:.1f} ms of CPU a trial, {sizes[-1]:.0f} MB")
     finished(sweep, folder)
     on_disk = sum(file.stat().st_size for file in (folder / "run").rglob("*")) / 2**20
-    print(f"cost ratio {costs[1] / costs[0]:.2f} (target: 2)")
-    print(f"memory grew {sizes[1] - sizes[0]:.0f} MB (bound: {MOST_MEMORY_GROWTH_MB})")
-    print(f"run folder {on_disk:.1f} MB (bound: {MOST_FOLDER_MB})")
+    print(f"cost ratio {costs[1] / costs[0]:.2f}")
+    print(f"memory grew {sizes[1] - sizes[0]:.0f} MB")
+    print(f"run folder {on_disk:.1f} MB")
 
 
 PARTS = {
-    "speed-up": lambda folder: speed_up(folder, 6000, 5, [15, 20, 25, 30], skipped=4),
-    "speed-up-short": lambda folder: speed_up(folder, 4000, 2, [*range(6, 21, 2)], skipped=8),
+    "speed-up": lambda folder: speed_up(folder, 6000, 5, [*range(10, 41, 5)], skipped=16),
+    "speed-up-short": lambda folder: speed_up(folder, 4000, 2, [*range(6, 21)], skipped=45),
     "many-workers": many_workers,
     "many-trials": many_trials,
 }

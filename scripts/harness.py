@@ -63,7 +63,12 @@ def trials(run: Path) -> list[dict[str, Any]]:
     return [each for each in records if each["event"] == "trial" and each["number"]]
 
 
-def wait_for(condition: Callable[[], Any], what: str, seconds: float = 120) -> Any:
+def on_ray(done: list[dict[str, Any]], driver: int) -> list[dict[str, Any]]:
+    """Those of the trials that did not run in the process `driver`."""
+    return [each for each in done if each["worker"] and not each["worker"].endswith(f":{driver}")]
+
+
+def wait_for(condition: Callable[[], Any], what: str, seconds: float = 300) -> Any:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

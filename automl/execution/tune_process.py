@@ -9,6 +9,7 @@ import logging
 import math
 import os
 import queue
+import re
 import sys
 import threading
 import time
@@ -21,6 +22,7 @@ import numpy as np
 import psutil
 import ray
 from ray import tune
+from ray.exceptions import ObjectLostError, OutOfMemoryError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -65,7 +67,7 @@ class Sweep(Channel):
 @dataclass
 class _LiveTrial:
     spec: TrialSpec | None  # until its result is in
-    has_worker: bool
+    pid: int | None = None  # of its worker, once that is up
     ends_at: float | None = None  # when its worker will end itself; None until it has begun
 
 
@@ -77,7 +79,7 @@ class Coordinator(tune.Callback):
         self.scheduler = _Scheduler()
         self.live: dict[str, _LiveTrial] = {}
         self.idle: dict[tuple[str, float], list[Trial]] = {}  # by node and its memory
-        self.next_spec: TrialSpec | None = None  # for the worker that has just been freed
+        self.next_trial: _LiveTrial | None = None  # for the worker that has just been freed
         self.failed_starts, self.paused_until = 0, 0.0
         self.said: set[str] = set()
         self._recount()
@@ -92,7 +94,7 @@ class Coordinator(tune.Callback):
         self.counted_at = time.monotonic()
 
     def _workers(self) -> int:
-        return sum(each.has_worker for each in self.live.values())
+        return sum(each.pid is not None for each in self.live.values())
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if time.monotonic() - self.counted_at > _RECOUNT_SECONDS:
@@ -100,8 +102,8 @@ class Coordinator(tune.Callback):
             self.sweep.call("size", self._workers(), self.capacity)
         for node, waiting in self.idle.items():
             if waiting and (spec := self.sweep.call("idle", *node)):
-                self.next_spec, done = spec, waiting.pop()
-                del self.live[done.trial_id]
+                done = waiting.pop()
+                self.next_trial = _LiveTrial(spec, self.live.pop(done.trial_id).pid)
                 self.scheduler.controller.stop_trial(done)
                 with suppress(OSError):
                     Path(done.local_path).rmdir()  # unless a logger has written there
@@ -111,14 +113,15 @@ class Coordinator(tune.Callback):
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         # Asking for more workers than there is room for makes an autoscaler add nodes.
-        room = (self.most_workers or self.capacity) - len(self.live) - bool(self.next_spec)
+        room = (self.most_workers or self.capacity) - len(self.live) - bool(self.next_trial)
         if room > 0 and time.monotonic() >= self.paused_until:
-            self.live[trial_id] = _LiveTrial(None, has_worker=False)
+            self.live[trial_id] = _LiveTrial(None)
             return {SPEC: None}
-        if (spec := self.next_spec) is None:
+        live, self.next_trial = self.next_trial, None
+        if not (live and live.spec):
             return None
-        self.live[trial_id], self.next_spec = _LiveTrial(spec, has_worker=True), None
-        return spec.config | {SPEC: spec}
+        self.live[trial_id] = live
+        return live.spec.config | {SPEC: live.spec}
 
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
@@ -140,7 +143,7 @@ class Coordinator(tune.Callback):
                 self.sweep.call("result", live.spec.name, report.outcome, report.peak_bytes)
                 live.spec.trial, live.spec = b"", None
             else:
-                live.has_worker, self.failed_starts, self.counted_at = True, 0, -math.inf
+                live.pid, self.failed_starts, self.counted_at = result["pid"], 0, -math.inf
             self.idle.setdefault((report.node, report.memory), []).append(trial)
 
     def on_trial_error(
@@ -162,6 +165,15 @@ class Coordinator(tune.Callback):
             if self.failed_starts >= _MOST_FAILED_STARTS and not self._workers():
                 _exit(cause)
             self._say_once(cause)
+
+    def give_back(self, error: Exception) -> None:
+        """Hand back the running trials, of which `error` may name one that Ray has killed."""
+        for live in self.live.values():
+            if live.spec and re.search(rf"\bpid={live.pid}\b", str(error)):
+                self.sweep.call("error", live.spec.name, *fault_of(str(error)))
+            elif live.spec:
+                self.sweep.call("error", live.spec.name, "lost")
+        self.sweep.call("size", 0, self.capacity)
 
     def _say_once(self, line: str) -> None:
         if line not in self.said:
@@ -253,8 +265,20 @@ def main(folder: Path) -> None:
     del payload
     coordinator = Coordinator(sweep, most_workers, threads)
     sweep.send(coordinator.capacity, "")
-    tune.Tuner(
-        tune.with_resources(trainable, {"cpu": threads}),
+    while True:
+        try:
+            _tuner(trainable, coordinator, mode, folder).fit()
+        except RuntimeError as error:
+            # Tune ends the experiment when Ray kills a worker for memory, or loses a result.
+            if not isinstance(error.__cause__, OutOfMemoryError | ObjectLostError):
+                raise
+            coordinator.give_back(error)
+        coordinator = Coordinator(sweep, most_workers, threads)
+
+
+def _tuner(trainable: Any, coordinator: Coordinator, mode: str, folder: Path) -> tune.Tuner:
+    return tune.Tuner(
+        tune.with_resources(trainable, {"cpu": coordinator.threads}),
         tune_config=tune.TuneConfig(
             metric="score",
             mode=mode,
@@ -268,7 +292,7 @@ def main(folder: Path) -> None:
         run_config=tune.RunConfig(
             name=folder.name, storage_path=str(folder), callbacks=[coordinator], verbose=0
         ),
-    ).fit()
+    )
 
 
 def _exit(cause: str) -> NoReturn:

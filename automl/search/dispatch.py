@@ -12,8 +12,9 @@ from automl.search.planner import Planner
 from automl.search.trial import Outcome, Trial
 from automl.tasks.base import FINER_FOLDS
 
-# How long past its deadline a sweep without a model waits for a worker to try a user's estimator.
-_GRACE_SECONDS = 20.0
+# How long past its deadline a sweep without a model goes on trying a user's estimators, and how
+# long it waits for the first worker that may try one.
+_GRACE_SECONDS, _STARTING_SECONDS = 20.0, 120.0
 # A fold's copy of its rows, the same after its recipe, and the learner's own form of them.
 _BYTES_PER_CELL, _BYTES_PER_TERM = 3 * 4, 2 * 8
 
@@ -44,6 +45,7 @@ class Dispatch:
         self.waiting: deque[Trial] = deque()  # for memory, or for a second try
         self.retried: set[str] = set()
         self.has_hung = False
+        self.grace = _STARTING_SECONDS
 
     def take(
         self,
@@ -85,7 +87,9 @@ class Dispatch:
                 del self.waiting[index]
                 return replace(each, seconds=min(each.seconds, max(left, 0.01)))
         # A sweep waits for its first model, but not through one hanging trial after another.
-        given_up = left < (0 if self.has_hung else -_GRACE_SECONDS)
+        given_up = left < (0 if self.has_hung else -self.grace)
+        if foreign_allowed:
+            self.grace = _GRACE_SECONDS
         trial = self.planner.next_trial(foreign_allowed and not given_up)
         self.running += trial is not None
         more_elsewhere = self._has_foreign() and not (foreign_allowed or given_up)

@@ -59,7 +59,8 @@ def test_every_trial_is_delivered_once_and_nothing_is_left(new_executor, monkeyp
     assert [each.entry.params["max_depth"] for each in outcomes[1:]] == DEPTHS
     assert executor.finished == len(DEPTHS)
     # A stump tells one of three species from the others; three levels tell nearly all apart.
-    hits = [np.mean(each.predictions.argmax(1) == task.truth) for each in (baseline, stump, deep)]
+    truth = task.truth.values
+    hits = [np.mean(each.predictions.argmax(1) == truth) for each in (baseline, stump, deep)]
     assert hits == pytest.approx([152 / 344, 0.78, 0.95], abs=0.04)
     assert deep.models
     assert refused.entry.status == "failed" and "max_depth" in refused.entry.note

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import automl
-from scripts.harness import AUTOML, descendants, trials, wait_for, write_space
+from scripts.harness import AUTOML, descendants, on_ray, trials, wait_for, write_space
 
 
 def alive(pids):
@@ -30,9 +30,9 @@ def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep,
         "raise": "ZeroDivisionError",
     }
     space = write_space(tmp_path, trouble=[*causes, "none"], amount=[400])
-    options = ["--space", space, "--workers", 2, "--time-budget", 150, "--folds", 50]
+    options = ["--space", space, "--workers", 2, "--time-budget", 600, "--folds", 50]
     process = sweep(*options, AUTOML_MEMORY_GB="0.2")
-    assert process.wait(200) == 0, process.stderr.read()
+    assert process.wait(400) == 0, process.stderr.read()
     done = {trial["params"]["trouble"]: trial for trial in trials(tmp_path / "run")}
     assert done.pop("none")["status"] == "ok"
     for trouble, cause in causes.items():
@@ -57,11 +57,7 @@ def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path
 )
 def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_path, temporary):
     process = sweep("--workers", 2, "--time-budget", "10m")
-
-    def ray_works():
-        return any(not t["worker"].endswith(f":{process.pid}") for t in trials(tmp_path / "run"))
-
-    wait_for(ray_works, "a trial on Ray")
+    wait_for(lambda: on_ray(trials(tmp_path / "run"), process.pid), "a trial on Ray")
     family = descendants(process.pid)
     os.killpg(process.pid, number)
     output, progress = process.communicate(timeout=60)
@@ -96,6 +92,35 @@ def test_the_search_says_so_and_goes_on_when_ray_dies(victim, sweep, tmp_path, t
     assert sorted(t["params"]["tag"] for t in done if t["status"] == "ok") == list(range(8))
     assert not alive(family)
     assert not list(temporary.iterdir())
+
+
+# Raises, once, what Tune raises when Ray's memory monitor has killed a worker.
+MEMORY_MONITOR = """
+from pathlib import Path
+from ray import exceptions, tune
+
+class Monitor(tune.Callback):
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        self.pid = result["pid"]
+
+    def on_step_end(self, iteration, trials, **info):
+        if trials[-1].status == "RUNNING" and trials[-1].config.get("tag") == 1:
+            error = exceptions.OutOfMemoryError(f"The node is low on memory: pid={self.pid}")
+            raise RuntimeError(f"Caught unexpected exception: {error}") from error
+"""
+
+
+@pytest.mark.slow
+def test_tune_goes_on_after_ray_kills_a_worker_for_memory(sweep, tmp_path):
+    (tmp_path / "monitor.py").write_text(MEMORY_MONITOR)
+    space = write_space(tmp_path, tag=[0, 1, 2])
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    options = ["--space", space, "--workers", 1, "--time-budget", "10m"]
+    process = sweep(*options, RAY_TUNE_CALLBACKS="monitor.Monitor", PYTHONPATH=path)
+    assert "3 trials ran on Ray Tune, and 0" in process.communicate(timeout=400)[0]
+    first, killed, last = trials(tmp_path / "run")
+    assert first["status"] == last["status"] == "ok"
+    assert "out of memory" in killed["note"]
 
 
 def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 command = "sweep penguins --target species --folds 2 --workers 2 --space space.toml --out run"
+command += " --max-trials 99"
 sweep = subprocess.Popen([{AUTOML!r}, *command.split()], stdout=subprocess.DEVNULL)
 listening = set()
 while sweep.poll() is None:
@@ -83,7 +84,7 @@ def test_a_local_sweep_runs_on_tune_in_private_and_leaves_nothing(isolated, tmp_
     )
     result = isolated(WATCHED_SWEEP, setup)
     seen = json.loads(result.stdout)
-    assert seen["status"] == 0
+    assert seen["status"] == 0, result.stderr
     assert seen["listening"]
     assert set(seen["listening"]) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert seen["unroutable"] == 0

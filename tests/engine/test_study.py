@@ -40,7 +40,8 @@ def test_optunas_plots_draw_it(run):
     history = visualization.plot_optimization_history(study)
     assert list(history.data[0].y) == [trial.value for trial in done]
     assert len(visualization.plot_slice(study).data) > len(own)
-    assert len(visualization.plot_parallel_coordinate(study, own).data[0].dimensions) == 3
+    lines = visualization.plot_parallel_coordinate(study).select_traces({"mode": "lines"})
+    assert len(list(lines)) == len(done)
     assert "family" in visualization.plot_param_importances(study).data[0].y
     assert set(visualization.plot_param_importances(study, params=own).data[0].y) == set(own)
 
