@@ -53,7 +53,7 @@ def many_workers(folder: Path, workers: int = 32, rounds: int = 40) -> None:
 
 
 def many_trials(folder: Path, count: int = 2000) -> None:
-    """Optuna proposes trials that do next to nothing. The driver is the sweep and Tune's process."""
+    """Optuna proposes trials that do next to nothing. The driver is the sweep and its child."""
     space = write_space(folder, tag=range(10**9), amount=range(10**9))
     options = ["--space", space, "--workers", 2, "--max-trials", count + 2 * WINDOW]
     sweep = start_sweep(folder, *PENGUINS, *options)

@@ -30,7 +30,7 @@ from scripts.harness import (
 RAY = str(Path(sys.executable).with_name("ray"))
 HEAD = "10.77.0.1:6379"
 SWEEP = [AUTOML, "sweep", "penguins", "--target", "species", "--folds", "2"]
-TRIALS = 60
+TRIALS = 200
 
 
 def shell(line: str) -> None:

@@ -50,7 +50,8 @@ def kill_and_resume(run: Path, after_ray: bool, seconds: float) -> tuple[float, 
     assert len(set(tried)) == len(tried), "a finished trial was repeated"
     # A long run keeps the models of its best trials only.
     best = sorted((each for each in after if each["status"] == "ok"), key=lambda each: each["loss"])
-    kept = [run / "trials" / f"{each['model']}.zip" for each in best[: 10 if best[95:] else None]]
+    best = best if len(best) < 100 else best[:10]
+    kept = [run / "trials" / f"{each['model']}.zip" for each in best]
     assert all(map(Path.exists, kept)), "a finished trial lost its models"
     assert (run / "model.automl").exists() and not list(run.rglob(".partial-*"))
     assert not descendants()

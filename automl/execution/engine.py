@@ -128,7 +128,8 @@ class Engine:
             return most
         if self.tune.workers:
             return 0 if self.address else most - self.tune.workers
-        return 1 if self.address else max(1, most - 1)  # a core is left for Ray's start
+        # One core is left for Ray's start.
+        return 1 if self.address else max(1, most - (self.layout.threads == 1))
 
     def stop(self) -> None:
         """Ray's processes and files are gone when this returns."""

@@ -120,8 +120,6 @@ class TuneProcess(Channel):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                # Ray puts this folder first on the import path of every worker, on every node.
-                cwd=self.folder.anchor,
                 env=_environment(None if address else self.folder),
                 # Out of reach of a terminal's Ctrl-C, which is the sweep's to handle.
                 start_new_session=True,

@@ -13,7 +13,7 @@ import re
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -106,7 +106,7 @@ class Coordinator(tune.Callback):
                 self.next_trial = _LiveTrial(spec, self.live.pop(done.trial_id).pid)
                 self.scheduler.controller.stop_trial(done)
                 with suppress(OSError):
-                    Path(done.local_path).rmdir()  # unless a logger has written there
+                    Path(str(done.local_path)).rmdir()  # unless a logger has written there
                 return
         if all(each.ends_at and not each.spec for each in self.live.values()):
             time.sleep(_IDLE_SECONDS)  # with nothing to wait for, Tune's loop would spin
@@ -248,11 +248,13 @@ def main(folder: Path) -> None:
     sweep = Sweep(folder)
     cpus, address, runtime_env, home = sweep.messages.get()
     try:
-        if address:
-            connect(address, runtime_env)
-        else:
-            _start_private_ray(cpus)
-            restore_home(home)
+        # Ray puts its working folder first on the import path of every worker, on every node.
+        with chdir(folder.anchor):
+            if address:
+                connect(address, runtime_env)
+            else:
+                _start_private_ray(cpus)
+        restore_home(home)
         payload, most_workers, threads, mode = sweep.messages.get()
         if address:
             check_nodes(payload.package_check())

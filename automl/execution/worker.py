@@ -47,7 +47,7 @@ class Worker(tune.Trainable):
     Tune cannot stop a trial in mid-step, so the worker ends itself if one hangs or grows too big.
     """
 
-    def setup(self, config: dict[str, Any], payload: Payload, home: str | None) -> None:
+    def setup(self, config: dict[str, Any], payload: Payload, home: str | None) -> None:  # type: ignore[override]
         """`home` is given on a private Ray, whose one node needs no check."""
         warnings.simplefilter("ignore")
         node = f"{ray.util.get_node_ip_address()} ({ray.get_runtime_context().get_node_id()[:6]})"

@@ -1,1 +1,1 @@
-"""Chooses trials and runs them, in this process or on Ray Tune."""
+"""Chooses trials, trains them and takes in their results."""

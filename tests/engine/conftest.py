@@ -14,7 +14,7 @@ collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "ray: also run on the oldest and newest Ray: make test-ray")
+    config.addinivalue_line("markers", "ray: `make test-ray` runs it on the oldest and newest Ray")
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ from ray import tune
 class Recorder(tune.Callback):
     def on_trial_result(self, iteration, trials, trial, result, **info):
         if "score" in result:
-            with Path(__file__).with_name("tune.jsonl").open("a") as file:
+            with Path("tune.jsonl").open("a") as file:
                 print(json.dumps([str(trial), trial.config, result], default=repr), file=file)
 """
 SPACE = f"""
