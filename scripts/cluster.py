@@ -21,6 +21,7 @@ from scripts.harness import (
     ISOLATED,
     check,
     namespaces_work,
+    path_with,
     scratch_environment,
     trials,
     wait_for,
@@ -137,7 +138,7 @@ def misfit(scratch: Path, head: Node) -> None:
     with log.open("w") as progress:
         sweep = head.start(*SWEEP, *options, stdout=subprocess.DEVNULL, stderr=progress)
     wait_for(lambda: trials(run), "a trial")
-    odd = Node(scratch, 5, PYTHONPATH=str(with_old_scipy(scratch / "old"))).up()
+    odd = Node(scratch, 5, PYTHONPATH=path_with(with_old_scipy(scratch / "old"))).up()
     wait_for(lambda: "gets no trials: it has scipy 0.1" in log.read_text(), "the node's name")
     count = len(trials(run))
     wait_for(lambda: len(trials(run)) > count + 1, "more trials")
@@ -157,7 +158,7 @@ def refusals(scratch: Path, head: Node) -> None:
     installed = with_old_scipy(head.folder / "installed")
     (installed / "rare.py").write_text("def hit_score(true, predicted):\n    return 1\n")
     message, _ = head.fails(
-        *sweep, HEAD, "--metric", "rare:hit_score", PYTHONPATH=str(head.private / "installed")
+        *sweep, HEAD, "--metric", "rare:hit_score", PYTHONPATH=path_with(head.private / "installed")
     )
     check(head.ip in message and "lacks rare" in message, "a missing package is named")
     check("instead of 0.1" in message, "so is a version mismatch")

@@ -38,6 +38,11 @@ def scratch_environment(home: Path) -> dict[str, str]:
     return kept | {"HOME": str(home)}
 
 
+def path_with(folder: Path) -> str:
+    """PYTHONPATH with `folder` in front. The rest may choose the release of Ray."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def write_space(folder: Path, **parameters: list[Any] | range) -> Path:
     """A space of `troubles.Guesser`, with that module beside it."""
     shutil.copy(TROUBLES, folder)

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import tempfile
@@ -6,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.harness import AUTOML, ISOLATED, namespaces_work, scratch_environment
+from scripts.harness import AUTOML, ISOLATED, namespaces_work, path_with, scratch_environment
 
 PENGUINS = ("penguins", "--target", "species", "--folds", "2")
 ROOT = Path(__file__).parents[2]
@@ -77,11 +76,10 @@ def isolated(namespaces, tmp_path, environment):
             "ip link set lo up; ip link add one type veth peer name two; "
             "ip address add 10.77.0.1/24 dev one; ip link set one up; ip link set two up"
         )
-        path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
         result = subprocess.run(
             [*ISOLATED, "sh", "-ec", f'{network}; {setup}; "$0" program.py', sys.executable],
             cwd=tmp_path,
-            env=environment | {"PYTHONPATH": os.pathsep.join(path)},
+            env=environment | {"PYTHONPATH": path_with(ROOT)},
             capture_output=True,
             text=True,
             timeout=400,

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import automl
-from scripts.harness import AUTOML, descendants, on_ray, trials, wait_for, write_space
+from scripts.harness import AUTOML, descendants, on_ray, path_with, trials, wait_for, write_space
 
 
 def alive(pids):
@@ -114,9 +114,8 @@ class Monitor(tune.Callback):
 def test_tune_goes_on_after_ray_kills_a_worker_for_memory(sweep, tmp_path):
     (tmp_path / "monitor.py").write_text(MEMORY_MONITOR)
     space = write_space(tmp_path, tag=[0, 1, 2])
-    path = os.pathsep.join([str(tmp_path), *sys.path])
     options = ["--space", space, "--workers", 1, "--time-budget", "10m"]
-    process = sweep(*options, RAY_TUNE_CALLBACKS="monitor.Monitor", PYTHONPATH=path)
+    process = sweep(*options, RAY_TUNE_CALLBACKS="monitor.Monitor", PYTHONPATH=path_with(tmp_path))
     assert "3 trials ran on Ray Tune, and 0" in process.communicate(timeout=400)[0]
     first, killed, last = trials(tmp_path / "run")
     assert first["status"] == last["status"] == "ok"
