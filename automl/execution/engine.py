@@ -51,7 +51,11 @@ class Layout:
         workers += f" of {self.threads} threads" * (self.threads > 1)
         if self.attached:
             return f"the running Ray cluster has room for {workers}"
-        return f"{workers}, in this process" + " until Ray Tune is up" * self.on_ray
+        return (
+            f"{workers}, on Ray Tune once it is up"
+            if self.on_ray
+            else f"in this process, {workers}"
+        )
 
 
 class Engine:

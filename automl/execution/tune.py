@@ -133,10 +133,7 @@ class TuneExecutor:
         while not self.trials.closed.wait(1) and self.process:
             self.silent_seconds += 1
             if self.silent_seconds == SILENT_SECONDS and self.workers:
-                self.on_message(
-                    f"Ray has not answered for {SILENT_SECONDS} s. "
-                    "Trials go on in this process meanwhile."
-                )
+                self.on_message(f"Ray has not answered for {SILENT_SECONDS} s.")
 
     def on_idle(self, node: str, memory: float) -> TrialSpec | None:
         """The next trial for a worker on `node`, if there is one."""

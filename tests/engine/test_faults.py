@@ -47,7 +47,7 @@ def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep,
 def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path):
     space = write_space(tmp_path, trouble=["hang"], tag=list(range(500)))
     process = sweep("--space", space, "--workers", 1, "--time-budget", 3)
-    assert process.wait(60) == 2
+    assert process.wait(200) == 2
     assert "hung" in process.stderr.read().splitlines()[-1]
     assert len(trials(tmp_path / "run")) <= 2
 

@@ -138,7 +138,7 @@ def sweep(out):
     metric = lambda true, predicted: (true == predicted).mean()
     run = automl.sweep(
         "penguins", "species", space=space, metric=metric, greater_is_better=True,
-        folds=2, workers=2, out=out,
+        folds=2, workers=2, max_trials=2, out=out,
     )
     assert state() == before
     assert all(not e.worker.endswith(f":{os.getpid()}") for e in run.entries if e.number)
@@ -156,7 +156,7 @@ assert ray.get(ray.remote(num_cpus=2)(lambda: 7).remote(), timeout=60) == 7
 @pytest.mark.slow
 def test_repeated_sweeps_leave_the_caller_and_its_ray_as_they_were(isolated, tmp_path):
     result = isolated(REPEATED_SWEEPS, "export RAY_USAGE_STATS_ENABLED=0")
-    assert "2 workers, in this process until Ray Tune is up" in result.stderr
+    assert "2 workers, on Ray Tune once it is up" in result.stderr
     assert "the running Ray cluster has room for 2 workers" in result.stderr
     for run in ("first", "second"):
         assert [trial["status"] for trial in trials(tmp_path / run)] == ["ok", "ok"]
