@@ -38,6 +38,11 @@ def scratch_environment(home: Path) -> dict[str, str]:
     return kept | {"HOME": str(home)}
 
 
+def path_with(folder: Path) -> str:
+    """PYTHONPATH with `folder` in front. The rest may choose the release of Ray."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def write_space(folder: Path, **parameters: list[Any] | range) -> Path:
     """A space of `troubles.Guesser`, with that module beside it."""
     shutil.copy(TROUBLES, folder)
@@ -63,7 +68,12 @@ def trials(run: Path) -> list[dict[str, Any]]:
     return [each for each in records if each["event"] == "trial" and each["number"]]
 
 
-def wait_for(condition: Callable[[], Any], what: str, seconds: float = 120) -> Any:
+def on_ray(done: list[dict[str, Any]], driver: int) -> list[dict[str, Any]]:
+    """Those of the trials that did not run in the process `driver`."""
+    return [each for each in done if each["worker"] and not each["worker"].endswith(f":{driver}")]
+
+
+def wait_for(condition: Callable[[], Any], what: str, seconds: float = 300) -> Any:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

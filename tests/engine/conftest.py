@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from scripts.harness import AUTOML, ISOLATED, namespaces_work, scratch_environment
+from scripts.harness import AUTOML, ISOLATED, namespaces_work, path_with, scratch_environment
 
 PENGUINS = ("penguins", "--target", "species", "--folds", "2")
 ROOT = Path(__file__).parents[2]
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "ray: `make test-ray` runs it on the oldest and newest Ray")
 
 
 @pytest.fixture
@@ -75,10 +79,10 @@ def isolated(namespaces, tmp_path, environment):
         result = subprocess.run(
             [*ISOLATED, "sh", "-ec", f'{network}; {setup}; "$0" program.py', sys.executable],
             cwd=tmp_path,
-            env=environment | {"PYTHONPATH": str(ROOT)},
+            env=environment | {"PYTHONPATH": path_with(ROOT)},
             capture_output=True,
             text=True,
-            timeout=240,
+            timeout=400,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result

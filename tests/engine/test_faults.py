@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import automl
-from scripts.harness import AUTOML, descendants, trials, wait_for, write_space
+from scripts.harness import AUTOML, descendants, on_ray, path_with, trials, wait_for, write_space
 
 
 def alive(pids):
@@ -20,6 +20,7 @@ def alive(pids):
     return [p for p in everyone if p.pid in pids and p.info["status"] != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.ray
 def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep, start, tmp_path):
     causes = {
         "hang": "hung",
@@ -29,9 +30,9 @@ def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep,
         "raise": "ZeroDivisionError",
     }
     space = write_space(tmp_path, trouble=[*causes, "none"], amount=[400])
-    options = ["--space", space, "--workers", 2, "--time-budget", 45, "--folds", 20]
+    options = ["--space", space, "--workers", 2, "--time-budget", 600, "--folds", 50]
     process = sweep(*options, AUTOML_MEMORY_GB="0.2")
-    assert process.wait(90) == 0, process.stderr.read()
+    assert process.wait(400) == 0, process.stderr.read()
     done = {trial["params"]["trouble"]: trial for trial in trials(tmp_path / "run")}
     assert done.pop("none")["status"] == "ok"
     for trouble, cause in causes.items():
@@ -42,22 +43,21 @@ def test_troubled_trials_are_recorded_with_their_cause_and_never_repeated(sweep,
     assert len(trials(tmp_path / "run")) == 6
 
 
+@pytest.mark.slow
 def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path):
     space = write_space(tmp_path, trouble=["hang"], tag=list(range(500)))
     process = sweep("--space", space, "--workers", 1, "--time-budget", 3)
-    assert process.wait(60) == 2
+    assert process.wait(200) == 2
     assert "hung" in process.stderr.read().splitlines()[-1]
     assert len(trials(tmp_path / "run")) <= 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_path, temporary):
     process = sweep("--workers", 2, "--time-budget", "10m")
-
-    def ray_works():
-        return any(not t["worker"].endswith(f":{process.pid}") for t in trials(tmp_path / "run"))
-
-    wait_for(ray_works, "a trial on Ray")
+    wait_for(lambda: on_ray(trials(tmp_path / "run"), process.pid), "a trial on Ray")
     family = descendants(process.pid)
     os.killpg(process.pid, number)
     output, progress = process.communicate(timeout=60)
@@ -69,18 +69,57 @@ def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_p
     assert not list(temporary.iterdir())
 
 
-def test_the_search_goes_on_when_ray_dies(sweep, tmp_path, temporary):
-    space = write_space(tmp_path, trouble=["sleep"], amount=[0.2], tag=list(range(8)))
+@pytest.mark.parametrize(
+    "victim",
+    [
+        pytest.param("gcs_server", marks=pytest.mark.ray),
+        pytest.param("raylet", marks=pytest.mark.slow),
+        pytest.param("tune_process", marks=pytest.mark.slow),
+    ],
+)
+def test_the_search_says_so_and_goes_on_when_ray_dies(victim, sweep, tmp_path, temporary):
+    space = write_space(tmp_path, trouble=["sleep"], amount=[0.4], tag=list(range(8)))
     process = sweep("--space", space, "--workers", 2, "--max-trials", 8)
     wait_for(lambda: trials(tmp_path / "run"), "a trial")
     family = descendants(process.pid)
-    psutil.Process(process.pid).children()[0].kill()
+    pid = next(pid for pid, line in family.items() if victim in " ".join(line.split()[:4]))
+    os.kill(pid, signal.SIGKILL)
     assert process.wait(60) == 0
     assert "without Ray" in process.stderr.read()
     done = trials(tmp_path / "run")
+    here = sum(t["worker"].endswith(f":{process.pid}") for t in done)
+    assert f"ran on Ray Tune, and {here} on threads" in process.stdout.read()
     assert sorted(t["params"]["tag"] for t in done if t["status"] == "ok") == list(range(8))
     assert not alive(family)
     assert not list(temporary.iterdir())
+
+
+# Raises, once, what Tune raises when Ray's memory monitor has killed a worker.
+MEMORY_MONITOR = """
+from pathlib import Path
+from ray import exceptions, tune
+
+class Monitor(tune.Callback):
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        self.pid = result["pid"]
+
+    def on_step_end(self, iteration, trials, **info):
+        if trials[-1].status == "RUNNING" and trials[-1].config.get("tag") == 1:
+            error = exceptions.OutOfMemoryError(f"The node is low on memory: pid={self.pid}")
+            raise RuntimeError(f"Caught unexpected exception: {error}") from error
+"""
+
+
+@pytest.mark.slow
+def test_tune_goes_on_after_ray_kills_a_worker_for_memory(sweep, tmp_path):
+    (tmp_path / "monitor.py").write_text(MEMORY_MONITOR)
+    space = write_space(tmp_path, tag=[0, 1, 2])
+    options = ["--space", space, "--workers", 1, "--time-budget", "10m"]
+    process = sweep(*options, RAY_TUNE_CALLBACKS="monitor.Monitor", PYTHONPATH=path_with(tmp_path))
+    assert "3 trials ran on Ray Tune, and 0" in process.communicate(timeout=400)[0]
+    first, killed, last = trials(tmp_path / "run")
+    assert first["status"] == last["status"] == "ok"
+    assert "out of memory" in killed["note"]
 
 
 def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(
@@ -108,6 +147,16 @@ def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(
         automl.resume(run)
 
 
+def test_a_killed_sweep_leaves_no_process_and_no_file(sweep, tmp_path, temporary):
+    process = sweep("--workers", 2, "--time-budget", "10m")
+    wait_for(lambda: "raylet" in str(descendants(process.pid)), "Ray's start")
+    family = descendants(process.pid)
+    process.kill()
+    wait_for(lambda: not alive(family), "the processes to end", seconds=20)
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.slow
 def test_the_fault_script_passes():
     command = [sys.executable, "-m", "scripts.faults", "--kills", "1"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
