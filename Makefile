@@ -6,7 +6,7 @@ EXTRAS := $(abspath $(ENVS))/extras
 WHEEL := $(abspath $(ENVS))/$(shell $(PYTHON) -c 'import sys; print("py%d%d" % sys.version_info[:2])')
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-extras test-installed lint pins env env-extras env-installed
+.PHONY: demo test test-slow test-ray test-extras test-installed lint pins env env-extras env-installed
 
 demo: .venv/.installed
 	$(BIN)/automl sweep penguins --target species --time-budget 20
@@ -16,6 +16,14 @@ test: env
 
 test-slow: env
 	$(BIN)/pytest -m slow
+
+# The tests marked `ray`, on the oldest Ray that is allowed and on the newest.
+test-ray: env
+	set -e; for ray in 'ray==2.52.*' 'ray<3'; do \
+		rm -rf $(ENVS)/ray; \
+		$(BIN)/python -m pip install --quiet --no-deps --target $(ENVS)/ray "$$ray"; \
+		PYTHONPATH=$(abspath $(ENVS))/ray $(BIN)/pytest -m ray; \
+	done
 
 # The tests of CatBoost, XGBoost and Chronos, which `make test` skips. Here a skip is a failure.
 test-extras: env-extras

@@ -13,6 +13,7 @@ from automl.data.outputs import check_output
 from automl.data.read import read_table
 from automl.data.write import write_table
 from automl.errors import AutoMLError, SearchError, StorageError, untrusted
+from automl.execution.engine import Engine
 from automl.leaderboard.ensembles import Choice
 from automl.leaderboard.entry import ENSEMBLE, Entry
 from automl.leaderboard.ranking import flat
@@ -27,7 +28,6 @@ from automl.run.results import Run
 from automl.run.snapshot import Job, restore_job, store_job, store_plan
 from automl.runtime import ignoring_warnings, limited_threads
 from automl.search.clock import Clock
-from automl.search.engine import Engine
 from automl.search.interrupts import on_interrupt
 from automl.search.loop import Reason, SearchLoop
 from automl.search.planner import Planner
@@ -73,11 +73,11 @@ def start_sweep(data: Any, settings: Settings, started: float, print_findings: b
     """`print_findings` is false for a caller that reports the guardrails' findings itself."""
     RunFolder.check_free(settings.out)
     check_output(settings.out, data, settings.test, settings.space, kind="folder")
-    with Engine(settings) as engine:
+    with Engine(settings, names_estimators(settings)) as engine:
         table = read_table(data, settings)
         job = Job(table, settings, plan_task(table, settings))
         space = load_space(job.task, settings)
-        engine.prepare(job.task, space)
+        engine.prepare(job.task, [each.family for each in space.families.values()])
         with RunFolder.claimed(settings.out) as folder:
             store_job(folder, job, data)
             return _Sweep(job, space, engine, folder, started).run(print_findings)
@@ -102,9 +102,9 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
         folder.tidy()
         if not folder.plan_file.exists():
             store_plan(folder, job.task)
-        with Engine(job.settings) as engine:
+        with Engine(job.settings, names_estimators(job.settings)) as engine:
             space = load_space(job.task, job.settings)
-            engine.prepare(job.task, space)
+            engine.prepare(job.task, [each.family for each in space.families.values()])
             return _Sweep(job, space, engine, folder, started).run()
 
 
@@ -244,7 +244,8 @@ class _Sweep:
         kept = self._better_than(choice.entry)
         verdict.stopped = _STOPPED[reason]
         verdict.entries += self.planner.skipped(f"{verdict.stopped} before its turn")
-        verdict.notes = self.loop.advice(reason, kept.entry if kept else choice.entry)
+        verdict.notes = self.engine.summary()
+        verdict.notes += self.loop.advice(reason, kept.entry if kept else choice.entry)
         if kept:
             model = self._keep(kept, verdict, choice.entry)
         else:

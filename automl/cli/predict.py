@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         if args.address:
             # Or Ray would answer SIGTERM with a stack dump.
             os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
-            from automl.search.batch import map_on_ray
+            from automl.execution.cluster import map_on_ray
 
             scored = stack.enter_context(closing(map_on_ray(scorer, pieces, args.address)))  # type: ignore[type-var]
         write_table(scored if args.quiet else _with_progress(scored), args.out)

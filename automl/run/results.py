@@ -3,6 +3,7 @@
 import html
 import json
 import os
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from automl.run.folder import RunFolder
 from automl.run.journal import Verdict
 
 if TYPE_CHECKING:
+    import optuna
+
     from automl.leaderboard.ensembles import Choice
     from automl.run.snapshot import Job
 
@@ -83,6 +86,14 @@ class Run(os.PathLike[str]):
     def by_family(self) -> pd.DataFrame:
         """Each family's best row; `tied_with_leader` marks those the folds cannot tell apart."""
         return ranking.by_family(self.leaderboard)
+
+    @property
+    def study(self) -> "optuna.Study":
+        """The trials as an Optuna study, for example for `optuna.visualization.plot_slice`."""
+        from automl.search.proposer import study_of
+
+        began = datetime.fromtimestamp(self.folder.info_file.stat().st_mtime)
+        return study_of(self.entries, self.info.greater_is_better, began)
 
     @cached_property
     def model(self) -> Model:

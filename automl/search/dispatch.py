@@ -74,7 +74,7 @@ class Dispatch:
         # A user's estimator may give these names another meaning.
         params = {} if trial.family.foreign else trial.params
         rows = min(shape.rows, params.get("max_rows", shape.rows))
-        columns = shape.columns + shape.outputs + params.get("crosses", 0)
+        columns = shape.columns + (1 if shape.series else shape.outputs) + params.get("crosses", 0)
         fold = rows * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
         # Folds train side by side.
         fits = len(task.fits(trial.family)) * (2 if params.get(FINER_FOLDS) else 1)

@@ -77,15 +77,17 @@ def test_a_client_address_is_refused(runs, command, rows):
 
 
 ON_RAY = """
-import pathlib, sys, tempfile
-from automl.search.environment import ray_environment
-with ray_environment(embedded=True), tempfile.TemporaryDirectory(dir="/tmp") as folder:
+import os, pathlib, sys, tempfile
+with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    # This file keeps Ray from asking cloud metadata addresses where it runs.
+    pathlib.Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(HOME=folder, RAY_TMPDIR=folder, RAY_USAGE_STATS_ENABLED="0")
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray
     from automl.cli.main import run
     from automl.model import scoring
-    from automl.search.tune import embedded
     scoring.CHUNK_ROWS = 70
-    embedded.start(1, pathlib.Path(folder), forking=False)
+    ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=10**8)
     address = ray.get_runtime_context().gcs_address
     for data in sys.argv[2:]:
         print(run(["predict", sys.argv[1], data, "--address", address, "--out", f"{data}.txt"]))
