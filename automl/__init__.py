@@ -7,13 +7,14 @@ from automl.errors import AutoMLError, DataWarning
 
 if TYPE_CHECKING:
     from automl.controller import resume, sweep
+    from automl.deploy.export import export_model
+    from automl.deploy.retrain import retrain
     from automl.estimators import AutoMLClassifier, AutoMLRegressor
-    from automl.exporting import export_model
     from automl.model.file import load_model as load
     from automl.report.evaluation import evaluate
-    from automl.reporting import profile, write_report
-    from automl.retraining import retrain
-    from automl.run.results import Run
+    from automl.report.profile import profile
+    from automl.report.sweep import write_report
+    from automl.storage.run import Run
 
 __all__ = [
     "AutoMLClassifier",
@@ -35,15 +36,15 @@ __all__ = [
 _HOMES = {
     "AutoMLClassifier": "automl.estimators:AutoMLClassifier",
     "AutoMLRegressor": "automl.estimators:AutoMLRegressor",
-    "Run": "automl.run.results:Run",
+    "Run": "automl.storage.run:Run",
     "evaluate": "automl.report.evaluation:evaluate",
-    "export_model": "automl.exporting:export_model",
+    "export_model": "automl.deploy.export:export_model",
     "load": "automl.model.file:load_model",
-    "profile": "automl.reporting:profile",
+    "profile": "automl.report.profile:profile",
     "resume": "automl.controller:resume",
-    "retrain": "automl.retraining:retrain",
+    "retrain": "automl.deploy.retrain:retrain",
     "sweep": "automl.controller:sweep",
-    "write_report": "automl.reporting:write_report",
+    "write_report": "automl.report.sweep:write_report",
 }
 
 

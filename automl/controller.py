@@ -9,34 +9,30 @@ from typing import Any
 
 import joblib
 
-from automl.data.outputs import check_output
-from automl.data.read import read_table
-from automl.data.write import write_table
 from automl.errors import AutoMLError, SearchError, StorageError, untrusted
+from automl.execution.cross_validate import Outcome, thread_pools
 from automl.execution.engine import Engine
-from automl.leaderboard.ensembles import Choice
-from automl.leaderboard.entry import ENSEMBLE, Entry
-from automl.leaderboard.ranking import flat
+from automl.execution.refit import refit_members
+from automl.io.read import read_table
+from automl.io.write import check_output, write_table
+from automl.leaderboard.ranking import ENSEMBLE, Entry, flat
+from automl.leaderboard.selection import Choice
 from automl.model.base import Model
+from automl.model.ensemble import Vote
 from automl.model.file import load_model, save_model
-from automl.model.vote import Vote
-from automl.parts import DamagedError
-from automl.run.assembly import assemble, custom_metrics, gather_vote
-from automl.run.folder import RunFolder
-from automl.run.journal import Verdict
-from automl.run.results import Run
-from automl.run.snapshot import Job, restore_job, store_job, store_plan
-from automl.runtime import ignoring_warnings, limited_threads
-from automl.search.clock import Clock
-from automl.search.interrupts import on_interrupt
+from automl.runtime import Clock, ignoring_warnings, limited_threads, on_interrupt
+from automl.search.candidates import Pool
+from automl.search.events import Progress
 from automl.search.loop import Reason, SearchLoop
-from automl.search.planner import Planner
-from automl.search.pool import Pool
-from automl.search.progress import Progress
-from automl.search.refit import refit_members
+from automl.search.scheduler import Planner
 from automl.search.space import Space, load_space, names_estimators
-from automl.search.trial import Outcome, thread_pools
-from automl.settings.sweep import SearchOptions, Settings
+from automl.settings import SearchOptions, Settings
+from automl.storage.archive import DamagedError
+from automl.storage.assembly import assemble, custom_metrics, gather_vote
+from automl.storage.folder import RunFolder
+from automl.storage.journal import Verdict
+from automl.storage.run import Run
+from automl.storage.snapshot import Job, restore_job, store_job, store_plan
 from automl.tasks.planning import plan_task
 
 # For printing the summary and leaving.

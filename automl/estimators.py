@@ -19,14 +19,13 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from automl.data.cells import canonical
-from automl.data.dataset import LEAST_ROWS
-from automl.data.read import read_table
-from automl.data.target import Target
 from automl.errors import DataError, SettingsError
 from automl.files import writing
-from automl.settings.columns import ColumnOptions
-from automl.settings.sweep import Settings
+from automl.io.read import read_table
+from automl.schema.cells import canonical
+from automl.schema.target import Target
+from automl.settings import ColumnOptions, Settings
+from automl.tasks.dataset import LEAST_ROWS
 
 _ROLES = {"sample_weight": "weight_column", "groups": "group_column"}
 _PASSED_ON = ("time_budget", "max_trials", "metric", "families", "space", "folds", "workers")

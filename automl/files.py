@@ -1,4 +1,4 @@
-"""Writes files so that a reader sees the old content or the new, never a part."""
+"""Finds the files that ship with the package, and writes files in one step."""
 
 import os
 import re
@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from automl.errors import StorageError
 
@@ -82,3 +83,10 @@ def _copy_access(old: os.stat_result, path: Path) -> None:
     withheld = 0 if path.stat().st_gid == old.st_gid else stat.S_IRWXG
     with suppress(OSError):
         path.chmod(stat.S_IMODE(old.st_mode) & ~withheld)
+
+
+def bundled(folder: Literal["datasets", "reports", "search_spaces"]) -> Path:
+    """The folder inside an installed wheel, or beside the package in a checkout."""
+    package = Path(__file__).parent
+    inside = package / folder
+    return inside if inside.is_dir() else package.parent / folder

@@ -1,13 +1,66 @@
-"""Changes to process-wide state that are safe when several threads make them at once."""
+"""The running process: its clock, signals, warning filters and thread limits."""
 
+import math
+import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
+
+
+@dataclass
+class Clock:
+    """`reserve` is the time kept back for what follows the search."""
+
+    started: float
+    budget: float | None
+    reserve: float = 0.0
+    now: Callable[[], float] = time.monotonic
+    # For timing work that will later run alone, while trials still compete with it.
+    cpu_time: Callable[[], float] = time.thread_time
+
+    def elapsed(self) -> float:
+        return self.now() - self.started
+
+    def left(self) -> float:
+        """Seconds until the budget ends."""
+        return math.inf if self.budget is None else self.budget - self.elapsed()
+
+    def search_left(self) -> float:
+        return self.left() - self.reserve
+
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
+    """The first signal calls `stop`; a second one has its usual effect."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in _SIGNALS}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def handle(number: int, frame: object) -> None:
+        restore()
+        stop()
+
+    for number in _SIGNALS:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        restore()
 
 
 class _SharedState:

@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from automl.data.encoder import Encoder
-from automl.data.read import read_table
-from automl.data.schema import Schema
-from automl.data.write import write_table
+from automl.features.table_encoder import Encoder
+from automl.io.read import read_table
+from automl.io.write import write_table
+from automl.schema.columns import Schema
 
 REPEATS = 5
 

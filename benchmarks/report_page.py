@@ -51,8 +51,8 @@ def sweep(case: str, folder: Path) -> None:
 
 def time_page(folder: Path, seconds: float) -> float:
     import automl.controller  # what a sweep has imported by the time it writes its page
-    from automl.leaderboard.ensembles import Ensembler
-    from automl.run.snapshot import restore_job
+    from automl.leaderboard.selection import Ensembler
+    from automl.storage.snapshot import restore_job
 
     run = automl.Run(folder)
     job = restore_job(run.folder, {})

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import automl
-from automl.settings.sweep import Settings
+from automl.settings import Settings
 from automl.tasks.planning import plan_task
 
 KINDS = ("binary", "multiclass", "regression")

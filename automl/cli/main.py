@@ -13,22 +13,21 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from automl.errors import AutoMLError
-from automl.phrases import printable
+from automl.errors import AutoMLError, printable
 
-# Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
+# Each one's module, which has `add_NAME_arguments` and `run_NAME`, and its summary.
 COMMANDS = {
-    "sweep": "search for the best model of a column",
-    "resume": "go on with a stopped run, or give a finished one more time",
-    "leaderboard": "show a run's ranked models",
-    "predict": "score new rows, or forecast",
-    "evaluate": "measure a model on rows whose answers are known",
-    "profile": "describe a table and its traps, without training",
-    "report": "write a run's page again, with every explanation",
-    "export": "write a run's model as an automl file, ONNX or MLflow",
-    "serve": "answer predictions over HTTP",
-    "retrain": "fit a model's members on new data, without a search",
-    "future": "write the future rows that a forecaster needs filled in",
+    "sweep": ("sweep", "search for the best model of a column"),
+    "resume": ("sweep", "go on with a stopped run, or give a finished one more time"),
+    "leaderboard": ("sweep", "show a run's ranked models"),
+    "predict": ("predict", "score new rows, or forecast"),
+    "evaluate": ("predict", "measure a model on rows whose answers are known"),
+    "profile": ("report", "describe a table and its traps, without training"),
+    "report": ("report", "write a run's page again, with every explanation"),
+    "export": ("deploy", "write a run's model as an automl file, ONNX or MLflow"),
+    "serve": ("deploy", "answer predictions over HTTP"),
+    "retrain": ("deploy", "fit a model's members on new data, without a search"),
+    "future": ("predict", "write the future rows that a forecaster needs filled in"),
 }
 
 
@@ -59,12 +58,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, (home, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"automl.cli.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            module = importlib.import_module(f"automl.cli.{home}")
+            getattr(module, f"add_{name}_arguments")(command)
+            command.set_defaults(run=getattr(module, f"run_{name}"))
     return parser.parse_args(arguments or ["--help"])
 
 

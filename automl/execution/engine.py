@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import joblib
 
-from automl.data.limits import available_memory, trial_memory
+from automl.errors import count
+from automl.execution import Executor, ThreadExecutor, TrialQueue
 from automl.execution.cluster import check_reachable
-from automl.execution.executor import Executor, ThreadExecutor, TrialQueue
 from automl.execution.tune import TuneExecutor
-from automl.families.base import Family
-from automl.phrases import count
-from automl.settings.sweep import Settings
-from automl.tasks.base import Task
+from automl.families import Family
+from automl.io.limits import available_memory, trial_memory
+from automl.settings import Settings
+from automl.tasks import Task
 
 # Starting Ray takes over ten core-seconds, which a smaller budget cannot win back.
 TUNE_FROM_SECONDS, TUNE_FROM_CORE_SECONDS = 20, 120

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import cloudpickle
 
 if TYPE_CHECKING:
-    from automl.families.base import Family
+    from automl.families import Family
 
 # Modules that every worker needs, and the distributions whose versions have to agree.
 _DISTRIBUTIONS = {"automl": "automl-sweeper", "sklearn": "scikit-learn"}

@@ -9,14 +9,13 @@ from typing import Any
 
 import cloudpickle
 
-from automl.errors import SearchError
-from automl.execution.executor import TrialQueue
+from automl.errors import SearchError, count
+from automl.execution import TrialQueue
+from automl.execution.cross_validate import Trial
 from automl.execution.payload import Payload
 from automl.execution.process import Fault, TrialSpec, TuneProcess
-from automl.families.base import Family
-from automl.phrases import count
-from automl.search.trial import Trial
-from automl.tasks.base import Task
+from automl.families import Family
+from automl.tasks import Task
 
 # A trial that outlasts its time by this factor and these seconds is taken to hang.
 HANG_FACTOR, HANG_SECONDS = 1.5, 2.0

@@ -19,9 +19,9 @@ import psutil
 import ray
 from ray import tune
 
-from automl.data.limits import trial_memory
 from automl.execution.payload import Payload
 from automl.execution.process import TrialSpec, restore_home
+from automl.io.limits import trial_memory
 
 # The keys of the sweep's own entries in a Tune trial's config, and in its results.
 SPEC, REPORT = "trial_spec", "report"
@@ -57,7 +57,7 @@ class Worker(tune.Trainable):
             restore_home(home)
         if not self.idle.unfit:
             # Not at the top: Tune's own process imports this module, and needs no learner.
-            from automl.search.trial import run_trial, thread_pools
+            from automl.execution.cross_validate import run_trial, thread_pools
 
             thread_pools()
             self.run_trial, self.task = run_trial, payload.open()

@@ -1,1 +1,78 @@
-"""Scores."""
+"""What a metric is, what it is measured against, and the smooth losses that stand in for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Literal, Self
+
+import numpy as np
+
+Surrogate = Literal["log", "squared", "absolute"]
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The known answers of some scored points. Every array field has one entry a point."""
+
+    values: np.ndarray
+    weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, points: np.ndarray | slice) -> Self:
+        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {name: item for name, item in content.items() if isinstance(item, np.ndarray)}
+        return replace(self, **{name: item[points] for name, item in arrays.items()})
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score in its natural sign and units.
+
+    `function(truth, predictions)` gets one row a point: a column a class, or a single value. It
+    returns NaN where the score is undefined. `surrogate` names the smooth loss that stands in for
+    it when training is stopped and ensembles are weighted.
+    """
+
+    name: str
+    function: Callable[..., float]
+    greater_is_better: bool
+    surrogate: Surrogate
+    uses_threshold: bool = False
+    is_custom: bool = False  # a user's function
+
+    def loss(self, score: float) -> float:
+        """The score turned so that lower is better and an undefined one is worst."""
+        if np.isnan(score):
+            return np.inf
+        return -score if self.greater_is_better else score
+
+
+_LEAST_PROBABILITY = 1e-6
+
+
+@dataclass(frozen=True)
+class SurrogateLoss:
+    """A loss in two steps. `reduce` is linear, so reduced predictions can be averaged."""
+
+    kind: Surrogate
+    values: np.ndarray
+    weights: np.ndarray | None
+
+    def reduce(self, predictions: np.ndarray, points: slice = slice(None)) -> np.ndarray:
+        """One number a point: the true class's probability, or the error."""
+        if self.kind == "log":
+            given = predictions[np.arange(len(predictions)), self.values[points]]
+            return given + _LEAST_PROBABILITY
+        return predictions[:, 0] - self.values[points]
+
+    def pointwise(self, reduced: np.ndarray) -> np.ndarray:
+        if self.kind == "log":
+            losses = np.log(reduced)
+            return np.negative(losses, out=losses)
+        return np.square(reduced) if self.kind == "squared" else np.abs(reduced)
+
+    def total(self, predictions: np.ndarray, points: slice = slice(None)) -> float:
+        """The weighted sum over `points`, for which `predictions` are given."""
+        losses = self.pointwise(self.reduce(predictions, points))
+        return float(losses.sum() if self.weights is None else losses @ self.weights[points])

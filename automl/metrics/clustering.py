@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from automl.metrics.base import Metric, Truth
+from automl.metrics import Metric, Truth
 
 
 def distance_matrix(points: np.ndarray) -> np.ndarray:

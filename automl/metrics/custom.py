@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from automl.errors import DataError, SettingsError
-from automl.metrics.base import Metric, Truth
+from automl.errors import DataError, SettingsError, did_you_mean
+from automl.metrics import Metric, Truth
 from automl.metrics.classification import ClassTruth, decide
-from automl.phrases import did_you_mean
-from automl.settings.imports import import_named
-from automl.settings.sweep import Settings
+from automl.settings import Settings, import_named
 
 _LOWER_IS_BETTER = ("loss", "error", "cost", "deviance")
 

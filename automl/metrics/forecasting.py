@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.metrics.base import Metric, Truth
+from automl.metrics import Metric, Truth
 from automl.metrics.regression import coverage
 
 DECILES = np.arange(1, 10) / 10

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from automl.metrics.base import Metric, Truth
+from automl.metrics import Metric, Truth
 
 
 def _mean(truth: Truth, values: np.ndarray) -> float:

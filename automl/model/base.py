@@ -12,12 +12,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.errors import DataWarning, SettingsError
-from automl.families.base import Predictor
+from automl.errors import DataWarning, SettingsError, listing
+from automl.families import Predictor
 from automl.metrics.custom import custom_metric
-from automl.model.vote import Member, Vote
-from automl.parts import Part
-from automl.phrases import listing
+from automl.model.ensemble import Member, Vote
+from automl.storage.archive import Part
 
 
 @dataclass
@@ -105,7 +104,7 @@ class Model(Part, ABC):
         return names and f"The model holds encoded training rows, in {names}."
 
     def save(self, path: Path | str) -> None:
-        from automl.data.outputs import check_output
+        from automl.io.write import check_output
         from automl.model.file import save_model
 
         check_output(Path(path))

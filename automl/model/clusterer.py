@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.features import Features
-from automl.data.target import Target
-from automl.families.design import Design, squared_distances
-from automl.metrics import clustering
-from automl.metrics.base import Truth
+from automl.features.design import Design, squared_distances
+from automl.features.encoders import CategoryCoding, NumberCoding
+from automl.features.matrix import MIN_SHARED_ROWS, Features
+from automl.features.table_encoder import Encoder
+from automl.metrics import Truth, clustering
 from automl.model.base import Card
+from automl.model.ensemble import Vote
 from automl.model.tabular import TabularModel, read_rows
-from automl.model.traits import describe_traits
-from automl.model.vote import Vote
-from automl.settings.predicting import PredictOptions
+from automl.schema.cells import evenly_spaced
+from automl.schema.target import Target
+from automl.settings import PredictOptions
 
 if TYPE_CHECKING:
     from automl.tasks.clustering import Clustering
+
 
 _SILHOUETTE_ROWS = 4000
 
@@ -89,3 +91,49 @@ def _geometry(points: np.ndarray, labels: np.ndarray) -> dict[str, list[Any]]:
         "max_distance": [float(distances.max()) for distances in own],
         "mean_distance_to_others": [float(distance) for distance in others],
     }
+
+
+MOST_TRAITS = 3
+LEAST_GAP = 0.25  # in standard deviations
+_SAMPLE_ROWS = 50_000
+
+Trait = tuple[float, str]
+
+
+def describe_traits(encoder: Encoder, features: Features, labels: np.ndarray) -> list[str]:
+    """One phrase for each label that occurs, in order."""
+    sample = evenly_spaced(len(labels), _SAMPLE_ROWS)
+    columns = list(zip(encoder.schema.names, encoder.codings, encoder.first_outputs, strict=True))
+    phrases = []
+    for label in np.unique(labels):
+        inside, traits = labels[sample] == label, []
+        for name, coding, output in columns:
+            if not isinstance(coding, CategoryCoding | NumberCoding):
+                continue
+            values = features.values[sample, output].astype(float)
+            known = ~np.isnan(values)
+            if (known & inside).sum() < MIN_SHARED_ROWS:
+                continue
+            if isinstance(coding, CategoryCoding):
+                traits.append(_level(name, coding.levels, values[known].astype(int), inside[known]))
+            else:
+                traits.append(_amount(name, coding, values[known] + coding.origin, inside[known]))
+        strongest = sorted(traits, reverse=True)[:MOST_TRAITS]
+        phrases.append("; ".join(words for gap, words in strongest if gap >= LEAST_GAP))
+    return phrases
+
+
+def _amount(name: str, coding: NumberCoding, values: np.ndarray, inside: np.ndarray) -> Trait:
+    own, overall = values[inside].mean(), values.mean()
+    amounts = " against ".join(coding.show(mean, ",.5g") for mean in (own, overall))
+    words = f"{'high' if own > overall else 'low'} {name} ({amounts})"
+    return abs(own - overall) / (values.std() or 1), words
+
+
+def _level(name: str, levels: list[str], codes: np.ndarray, inside: np.ndarray) -> Trait:
+    overall = np.bincount(codes) / len(codes)
+    own = np.bincount(codes[inside], minlength=len(overall)) / inside.sum()
+    gaps = (own - overall) / np.sqrt(overall * (1 - overall) + 0.01)
+    code = gaps.argmax()
+    level = levels[code] if code < len(levels) else "a rare value"
+    return gaps[code], f"{name} is {level} ({own[code]:.0%} against {overall[code]:.0%})"

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.codings import CategoryCoding, Coding, TextCoding, texts
-from automl.data.encoder import Encoder
-from automl.data.features import Features
-from automl.data.style import Style
-from automl.data.text import side_by_side
+from automl.features.encoders import CategoryCoding, Coding, TextCoding, texts
+from automl.features.matrix import Features
+from automl.features.table_encoder import Encoder
+from automl.features.text import side_by_side
 from automl.model.supervised import SupervisedModel
 from automl.model.tabular import TabularModel
-from automl.settings.reading import ReadOptions
+from automl.schema.locale import Style
+from automl.settings import ReadOptions
 
 BASE = "base"
 _MOST_PAIRS = 8  # of orderings; each has its own background row

@@ -10,8 +10,8 @@ import numpy as np
 from automl.errors import AutoMLError, StorageError
 from automl.files import atomic_path
 from automl.model.base import Model
-from automl.model.soundness import check_parts
-from automl.parts import damaged, read_archive, write_archive
+from automl.model.validation import check_parts
+from automl.storage.archive import damaged, read_archive, write_archive
 from automl.storage.registry import allowed_settings
 
 MODEL_FILE = "model.automl"

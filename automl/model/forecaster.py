@@ -8,20 +8,19 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.read import read_table
-from automl.families.forecasting.seasonal_naive import SeasonalNaive
+from automl.families.forecasting.naive import SeasonalNaive
+from automl.io.read import read_table
 from automl.metrics.forecasting import DECILES, WITH_INTERVALS
 from automl.model.base import Card, Model, warn_caller
+from automl.model.ensemble import Vote
 from automl.model.intervals import Intervals
-from automl.model.vote import Vote
-from automl.series.grid import build_panel, history_ends
-from automl.series.layout import Layout
-from automl.series.observations import Observations
-from automl.series.panel import Origins
-from automl.series.tables import future_rows, identify, require_future
-from automl.settings.forecasting import ForecastPredictOptions
+from automl.settings import ForecastPredictOptions
 from automl.tasks.backtests import Scored, against_actuals
 from automl.tasks.forecasting import Forecasting
+from automl.timeseries.grid import build_panel, future_rows, history_ends, identify, require_future
+from automl.timeseries.layout import Layout
+from automl.timeseries.observations import Observations
+from automl.timeseries.panel import Origins
 
 
 @dataclass

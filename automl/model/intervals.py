@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from automl.families.forecasting.base import FEWEST_VALUES, settle
-from automl.model.vote import Vote, combine
-from automl.parts import Part
-from automl.series.panel import Origins, Panel, known_mean
+from automl.families.forecasting import FEWEST_VALUES, settle
+from automl.model.ensemble import Vote, combine
+from automl.storage.archive import Part
+from automl.timeseries.panel import Origins, Panel, known_mean
 
 ERRORS_PER_STEP = 150  # a step with fewer borrows those of its neighbours
 STORED_QUANTILES, SHORT_QUANTILES = 2001, 301

@@ -1,4 +1,4 @@
-"""The saved classifier and regressor."""
+"""The saved classifier, and the saved regressor with its conformal intervals."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -9,24 +9,62 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.roles import read_weights
-from automl.data.target import Target
 from automl.errors import DataError, SettingsError
-from automl.families.baseline import FAMILY as BASELINE
-from automl.families.baseline import Constant
-from automl.metrics import calibration, classification, regression
-from automl.metrics.base import Truth
+from automl.families.tabular.baseline import BASELINE_FAMILY, Constant
+from automl.metrics import Truth, classification, regression
 from automl.model.base import Card
-from automl.model.conformal import Conformal
+from automl.model.ensemble import Vote
 from automl.model.tabular import TabularModel, read_rows
-from automl.model.vote import Vote
-from automl.settings.predicting import PredictOptions
+from automl.schema.target import Target
+from automl.settings import PredictOptions
+from automl.storage.archive import Part
 from automl.tasks.classification import class_columns
+from automl.tasks.roles import read_weights
 
 if TYPE_CHECKING:
     from automl.tasks.classification import Classification
     from automl.tasks.regression import Regression
     from automl.tasks.tabular import Tabular
+
+
+_ROWS_PER_KNOT = 150
+_MAX_KNOTS = 12
+_MAX_QUANTILES = 1000
+
+
+@dataclass
+class Conformal(Part):
+    """Errors, divided by the usual error at their prediction's size, give each level's bounds."""
+
+    knots: np.ndarray
+    usual_errors: np.ndarray
+    shares: np.ndarray
+    quantiles: np.ndarray
+    has_negatives: bool
+
+    @classmethod
+    def fit(cls, actual: np.ndarray, predicted: np.ndarray, has_negatives: bool) -> Self:
+        errors = actual - predicted
+        count = int(np.clip(len(errors) // _ROWS_PER_KNOT, 1, _MAX_KNOTS))
+        bands = np.array_split(np.argsort(predicted), count)
+        knots = np.array([np.median(predicted[band]) for band in bands])
+        usual = np.array([np.abs(errors[band]).mean() for band in bands])
+        usual = np.maximum(usual, 0.01 * usual.mean() or 1e-12)
+        ordered = np.sort(errors / np.interp(predicted, knots, usual))
+        # A new error falls below the k-th of n with probability k / (n + 1).
+        ranks = np.unique(np.linspace(0, len(ordered) - 1, _MAX_QUANTILES).astype(int))
+        return cls(knots, usual, (ranks + 1) / (len(ordered) + 1), ordered[ranks], has_negatives)
+
+    def around(self, predicted: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds that hold `level` percent of true values, and always the prediction."""
+        tail = (1 - level / 100) / 2
+        low, high = np.interp([tail, 1 - tail], self.shares, self.quantiles)
+        usual = np.interp(predicted, self.knots, self.usual_errors)
+        lower = predicted + min(low, 0) * usual
+        if not self.has_negatives:
+            lower = np.minimum(np.maximum(lower, 0), predicted)
+        return lower, predicted + max(high, 0) * usual
+
 
 DEFAULT_LEVEL = 80.0
 
@@ -72,8 +110,8 @@ class Classifier(SupervisedModel):
     def build(cls, card: Card, vote: Vote, task: "Classification", predictions: np.ndarray) -> Self:
         power = 1.0
         if card.adjusted:
-            power = calibration.fit_power(task.truth, predictions, task.folds)[0]
-        threshold = task.thresholds(calibration.sharpen(predictions, power))[0]
+            power = classification.fit_power(task.truth, predictions, task.folds)[0]
+        threshold = task.thresholds(classification.sharpen(predictions, power))[0]
         constant = _constant(task)
         cut = task.thresholds(np.broadcast_to(constant.value, predictions.shape))[0]
         encoder = task.dataset.encoder
@@ -90,7 +128,7 @@ class Classifier(SupervisedModel):
         return self.target.labels(np.arange(len(self.target.classes or ())))
 
     def finish(self, voted: np.ndarray) -> np.ndarray:
-        return calibration.sharpen(voted, self.power)
+        return classification.sharpen(voted, self.power)
 
     def predict_proba(self, rows: Any, **options: Any) -> np.ndarray:
         return self._checked(*read_rows(rows, options))
@@ -148,4 +186,4 @@ class Regressor(SupervisedModel):
 
 
 def _constant(task: "Tabular") -> Any:
-    return next(task.train(BASELINE, {}, None, 1)).freeze()
+    return next(task.train(BASELINE_FAMILY, {}, None, 1)).freeze()

@@ -1,21 +1,61 @@
 """What models that predict row by row share."""
 
+import functools
+import threading
 from abc import abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from automl.data.cells import spread
-from automl.data.drift import DRIFT_ROWS, drift_warnings
-from automl.data.encoder import Encoder
-from automl.data.features import Features
-from automl.data.read import read_table
+from automl.checks.drift import DRIFT_ROWS, drift_warnings
 from automl.errors import DataError
+from automl.features.matrix import Features
+from automl.features.table_encoder import Encoder
+from automl.io.read import read_table
 from automl.model.base import Model, warn_caller
-from automl.model.blocks import in_parallel
-from automl.settings.predicting import PredictOptions
+from automl.runtime import limited_threads
+from automl.schema.cells import spread
+from automl.settings import PredictOptions
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+
+# Recipes and members make temporaries of a few kilobytes a row.
+_MOST_ROWS_AT_ONCE = 50_000
+_LEAST_BLOCK_ROWS = 128
+# BLAS has one thread count for the whole process, so only one batch at a time may change it.
+_using_all_cores = threading.Lock()
+
+
+def in_parallel(predict: Callable[[Features], np.ndarray], features: Features) -> np.ndarray:
+    """On Arrow's number of threads, which follows OMP_NUM_THREADS. The learners free the GIL."""
+    if len(features) < 2 * _LEAST_BLOCK_ROWS:
+        return predict(features)
+    threads = min(pa.cpu_count(), len(features) // _LEAST_BLOCK_ROWS)
+    rounds = -(-len(features) // _MOST_ROWS_AT_ONCE)
+    size = -(-len(features) // (threads * rounds))
+    blocks = [features.take(slice(start, start + size)) for start in range(0, len(features), size)]
+    if threads == 1 or not _using_all_cores.acquire(blocking=False):
+        return np.concatenate(list(map(predict, blocks)))
+    try:
+        with limited_threads(_blas(), 1), ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(predict, blocks)))
+    finally:
+        _using_all_cores.release()
+
+
+@functools.cache
+def _blas() -> "ThreadpoolController":
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
 
 _NO_OPTIONS = PredictOptions.model_construct()
 

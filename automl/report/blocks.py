@@ -1,9 +1,16 @@
-"""What a page is made of. These hold plain data; reports/blocks.html draws each by its `kind`."""
+"""The blocks of a report, as plain data, and the page that shows them."""
 
+import functools
+import importlib.util
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
+
+import jinja2
+
+from automl.files import atomic_path, bundled
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -108,3 +115,43 @@ class Section:
     title: str
     blocks: list[Block] = field(default_factory=list)
     lead: str = ""
+
+
+# No text of a user's can spell this, since its brackets would be escaped.
+_PLOTLY_PLACE = b"<plotly/>"
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(bundled("reports")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        optimized=False,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment
+
+
+def _plotly() -> bytes:
+    package = importlib.util.find_spec("plotly")
+    assert package is not None and package.origin is not None
+    return Path(package.origin).with_name("package_data").joinpath("plotly.min.js").read_bytes()
+
+
+def write_page(path: Path, kind: str, title: str, subtitle: str, sections: list[Section]) -> None:
+    html = (
+        _templates()
+        .get_template("page.html")
+        .render(
+            kind=kind,
+            title=title,
+            subtitle=subtitle,
+            sections=[section for section in sections if section.blocks],
+        )
+    )
+    before, after = html.encode(errors="replace").split(_PLOTLY_PLACE)
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        file.writelines([before, b"<script>", _plotly(), b"</script>", after])

@@ -10,20 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from automl.data.outputs import check_output
-from automl.data.read import read_table
-from automl.data.sources import describe_source
-from automl.errors import SettingsError
+from automl.errors import SettingsError, count
+from automl.io.read import read_table
+from automl.io.sources import describe_source
+from automl.io.write import check_output
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.model.tabular import TabularModel
-from automl.phrases import count
-from automl.report import bootstrap
 from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, Tiles, Widget, number
-from automl.report.sample import Sample
+from automl.report.sample import LEVEL, Sample, bootstrap_intervals, point_scores, resampled_scores
 from automl.report.views import view_of
-from automl.settings.imports import import_named
-from automl.settings.reporting import EvaluateOptions
+from automl.settings import EvaluateOptions, import_named
 
 _LETTERS = "AB"
 
@@ -57,7 +54,7 @@ class Evaluation:
         return self.table.to_html(float_format=number, border=0)
 
     def write_page(self, path: Path | str) -> None:
-        from automl.report.page import write_page
+        from automl.report.blocks import write_page
 
         check_output(Path(path), *self.inputs, kind="page")
         first = self.measured[0]
@@ -80,7 +77,7 @@ class Evaluation:
 
         def tile(label: str, column: str) -> tuple[str, str, str]:
             interval = self._interval(metric, column)
-            detail = f"{bootstrap.LEVEL}% interval: {interval}" if interval else ""
+            detail = f"{LEVEL}% interval: {interval}" if interval else ""
             return label, number(table.loc[metric, column]), detail
 
         if len(self.measured) == 1:
@@ -112,7 +109,7 @@ class Evaluation:
         for metric, row in self.table.iterrows():
             pairs = [(row[name], Cell(self._interval(metric, name), long=True)) for name in shown]
             rows.append([metric, *(cell for pair in pairs for cell in pair), *row[baseline]])
-        heads = [head for name in shown.values() for head in (name, f"{bootstrap.LEVEL}% interval")]
+        heads = [head for name in shown.values() for head in (name, f"{LEVEL}% interval")]
         caption = f"Intervals are by the bootstrap. {self.measured[0].sample.drawn_from()}"
         return Section("Scores", [Table("", caption, ["metric", *heads, *baseline], rows)])
 
@@ -171,7 +168,7 @@ def evaluate(
             f"{len(samples[0]):,} rows, the second {samples[1].subject} on {len(samples[1]):,}."
         )
     results = [
-        (bootstrap.scores(each), bootstrap.resampled_scores(each, given.resamples, samples[0]))
+        (point_scores(each), resampled_scores(each, given.resamples, samples[0]))
         for each in samples
     ]
     if against is not None:
@@ -179,7 +176,7 @@ def evaluate(
     columns: dict[str, np.ndarray] = {}
     for name, (scores, resampled) in zip(("score", "other", "difference"), results, strict=False):
         prefix = "" if name == "score" else f"{name}_"
-        lower, upper = bootstrap.intervals(resampled)
+        lower, upper = bootstrap_intervals(resampled)
         columns |= {name: scores, f"{prefix}lower": lower, f"{prefix}upper": upper}
     index = pd.Index(list(samples[0].metrics), name="metric")
     scored = pd.DataFrame(columns, index)

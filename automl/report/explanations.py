@@ -8,18 +8,16 @@ from typing import cast
 
 import numpy as np
 
-from automl.data.codings import CategoryCoding, DateCoding, NumberCoding, TextCoding
-from automl.model.blocks import in_parallel
+from automl.errors import count
+from automl.features.encoders import CategoryCoding, DateCoding, NumberCoding, TextCoding
+from automl.model.ensemble import Vote
 from automl.model.explain import BLOCK_CELLS, Mixer
-from automl.model.tabular import TabularModel
-from automl.model.vote import Vote
-from automl.phrases import count
+from automl.model.tabular import TabularModel, in_parallel
 from automl.report import charts
 from automl.report.blocks import Chart, Notes, Section
-from automl.report.request import Request
-from automl.report.sample import Score
-from automl.run.results import Run
-from automl.run.snapshot import Job
+from automl.report.sample import Request, Score
+from automl.storage.run import Run
+from automl.storage.snapshot import Job
 from automl.tasks.tabular import Tabular
 
 _LEAST_SECONDS = 0.1

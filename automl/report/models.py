@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from automl.leaderboard.entry import ENSEMBLE, Entry
-from automl.leaderboard.ranking import best_of_each_family, by_family, ranked
-from automl.phrases import count
+from automl.errors import count
+from automl.leaderboard.ranking import ENSEMBLE, Entry, best_of_each_family, by_family, ranked
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, number
-from automl.run.folder import RunInfo
+from automl.storage.folder import RunInfo
 
 _MOST_ROWS = 300
 _MOST_FOLD_COLUMNS = 10

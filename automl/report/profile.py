@@ -1,13 +1,169 @@
-"""A table's profile, as a page of its own and as a section of a sweep's."""
+"""Describes a table: its columns, their relations and the guardrails, as data and as a page."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from automl.data.features import MIN_SHARED_ROWS
-from automl.phrases import count
+import numpy as np
+import pandas as pd
+
+from automl.checks.duplicates import count_repeats
+from automl.errors import count
+from automl.features.encoders import texts
+from automl.features.matrix import MIN_SHARED_ROWS
+from automl.io.read import read_table
+from automl.io.write import check_output
 from automl.report import charts
-from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number
-from automl.report.page import write_page
+from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number, write_page
+from automl.schema.cells import factorize, spread
+from automl.schema.columns import Column, Schema
+from automl.schema.locale import Style, hints
+from automl.schema.target import Target
+from automl.settings import ColumnOptions
+from automl.tasks.dataset import describe_target, inspect
+
+_SAMPLE_CELLS = 1_000_000
+_SAMPLE_ROWS = (1000, 50_000)
+_BINS = 20
+_TOP_VALUES = 10
+_CORRELATED_COLUMNS = 200
+_CORRELATED_ROWS = 3000
+_MOST_PAIRS = 20
+_LEAST_CORRELATION = 0.5
+
+
+def describe_table(
+    table: pd.DataFrame, options: ColumnOptions, whole: bool = False
+) -> dict[str, Any]:
+    """JSON-ready facts; docs/data.md lists the keys.
+
+    Unless `whole`, a large table is sampled, and every count is one of `profiled_rows`.
+    """
+    table = read_table(table)
+    rows = len(table)
+    most = int(np.clip(_SAMPLE_CELLS // max(table.shape[1], 1), *_SAMPLE_ROWS))
+    if rows > most and not whole:
+        table = table.iloc[spread(rows, most)]
+    options = options.model_copy(update={"test_fraction": None})
+    seen = inspect(table, options, with_text=False)
+    schema = _every_column(table, seen.schema, seen.target, options)
+    style = Style(table, options)
+    used = {*seen.encoder.schema.names, *(c.name for c in seen.schema.columns if c.type == "text")}
+    roles = options.roles()
+    columns, numbers = [], {}
+    for column in schema.columns:
+        name, cells = column.name, table[column.name]
+        if column.type in ("number", "boolean"):
+            numbers[name] = column.parse(cells, style)
+            facts = _number_facts(numbers[name], column.type == "boolean")
+        elif column.type == "date":
+            facts = _date_facts(column.parse(cells, style))
+        else:
+            facts = _label_facts(cells, column.type == "text")
+        role = roles.get(name, "feature" if name in used else "unused")
+        about = {"name": name, "type": column.type, "role": role}
+        columns.append(about | facts | {"relevance": seen.relevance.get(name)})
+    return {
+        "source": hints(table).get("source"),
+        "rows": rows,
+        "profiled_rows": len(table),
+        "duplicate_rows": count_repeats(table),
+        "target": describe_target(seen.target, seen.y) if seen.target else None,
+        "columns": columns,
+        "correlations": _correlations(numbers),
+        "guardrails": [asdict(finding) for finding in seen.findings],
+    }
+
+
+def _every_column(
+    table: pd.DataFrame, typed: Schema, target: Target | None, options: ColumnOptions
+) -> Schema:
+    columns = {column.name: column for column in typed.columns}
+    if target is not None:
+        kind = Column(target.name, "number", target.convention, markers=target.markers)
+        kind = replace(kind, notation=target.notation)
+        columns[target.name] = Column(target.name, "category") if target.classes else kind
+    # A dropped column is shown as it is written: it may be the one that cannot be read.
+    return Schema(
+        [
+            columns.get(name)
+            or Column(name, "number" if table[name].dtype.kind in "fiu" else "category")
+            for name in table.columns
+        ]
+    )
+
+
+def _number_facts(values: np.ndarray, is_boolean: bool) -> dict[str, Any]:
+    known = np.sort(values[np.isfinite(values)]).clip(-1e150, 1e150)
+    facts: dict[str, Any] = {"missing": len(values) - len(known), "distinct": 0}
+    if not len(known):
+        return facts
+    facts["distinct"] = 1 + int((known[1:] != known[:-1]).sum())
+    if is_boolean:
+        counts = {"true": int((known != 0).sum()), "false": int((known == 0).sum())}
+        return facts | {"top": [{"value": v, "count": n} for v, n in counts.items()]}
+    positions = np.linspace(0, len(known) - 1, 5)
+    quartiles = (known[np.floor(positions).astype(int)] + known[np.ceil(positions).astype(int)]) / 2
+    low, high = quartiles[1], quartiles[3]
+    # Tukey's far fences. Where most rows share one value there is no spread to judge by.
+    far = (known < low - 3 * (high - low)) | (known > high + 3 * (high - low))
+    edges = np.linspace(known[0], known[-1], min(_BINS, facts["distinct"]) + 1)
+    ends = np.append(np.searchsorted(known, edges[:-1]), len(known))
+    return facts | {
+        "mean": float(known.mean()),
+        "std": float(known.std(ddof=len(known) > 1)),
+        **dict(zip(("min", "q25", "median", "q75", "max"), quartiles.tolist(), strict=True)),
+        "outliers": int(far.sum()) if high > low else 0,
+        "histogram": {"edges": edges.tolist(), "counts": np.diff(ends).tolist()},
+    }
+
+
+def _date_facts(moments: pd.DatetimeIndex) -> dict[str, Any]:
+    clock = moments.tz_localize(None).to_numpy()
+    facts = _number_facts((clock - np.datetime64("1970")) / np.timedelta64(1, "s"), False)
+
+    def spelled(seconds: float) -> str:
+        return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
+
+    dated: dict[str, Any] = {
+        key: facts[key] for key in ("missing", "distinct", "outliers") if key in facts
+    }
+    if histogram := facts.get("histogram"):
+        dated |= {key: spelled(facts[key]) for key in ("min", "median", "max")}
+        dated["histogram"] = histogram | {"edges": list(map(spelled, histogram["edges"]))}
+    return dated
+
+
+def _label_facts(cells: pd.Series, is_text: bool) -> dict[str, Any]:
+    codes, labels = factorize(cells)
+    counts = np.bincount(codes + 1, minlength=len(labels) + 1)
+    facts: dict[str, Any] = {"missing": int(counts[0]), "distinct": len(labels)}
+    if is_text:
+        sample = texts(cells.iloc[spread(len(cells), 2000)])
+        return facts | {"mean_words": float(np.mean([len(t.split()) for t in sample if t] or 0))}
+    top = np.argsort(-counts[1:], kind="stable")[:_TOP_VALUES]
+    return facts | {
+        "top": [{"value": labels[i].as_py()[:100], "count": int(counts[i + 1])} for i in top]
+    }
+
+
+def _correlations(numbers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """The strongest Spearman correlations; a missing value takes its column's middle rank."""
+    names = list(numbers)[:_CORRELATED_COLUMNS]
+    if len(names) < 2:
+        return []
+    rows = spread(len(numbers[names[0]]), _CORRELATED_ROWS)
+    ranks = pd.DataFrame({name: numbers[name][rows] for name in names}).rank()
+    centred = (ranks - ranks.mean()).fillna(0).to_numpy()
+    centred = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
+    first, second = np.triu_indices(len(names), 1)
+    values = (centred.T @ centred)[first, second].clip(-1, 1)
+    return [
+        {"columns": [names[first[i]], names[second[i]]], "spearman": float(values[i])}
+        for i in np.argsort(-np.abs(values), kind="stable")[:_MOST_PAIRS]
+        if abs(values[i]) >= _LEAST_CORRELATION
+    ]
+
 
 _MOST_COLUMNS = 1000
 _BARS = 20
@@ -61,7 +217,7 @@ def _values(column: dict[str, Any], rows: int) -> str:
 
 
 def write_profile_page(facts: dict[str, Any], path: Path) -> None:
-    """`facts` come from `automl.data.profile.profile`."""
+    """`facts` come from `automl.report.profile.profile`."""
     columns, rows = facts["columns"], facts["profiled_rows"]
     source = f"From {count(rows, 'row')}."
     missing = sum(column["missing"] for column in columns) / (rows * len(columns))
@@ -94,3 +250,16 @@ def write_profile_page(facts: dict[str, Any], path: Path) -> None:
     ]
     source = facts["source"] or "the table"
     write_page(path, "Data profile", Path(source).name, source, sections)
+
+
+def profile(data: Any, out: Path | str | None = None, **options: Any) -> dict[str, Any]:
+    """A table's columns, their relations and the guardrails' findings; `out` adds a page.
+
+    The options are those of `automl profile --help`, with underscores.
+    """
+    page, given = None if out is None else Path(out), ColumnOptions.of(options)
+    check_output(page, data, given.test, kind="page")
+    facts = describe_table(read_table(data, given), given, whole=True)
+    if page:
+        write_profile_page(facts, page)
+    return facts

@@ -1,30 +1,26 @@
 """A run's page: which model, and can it be trusted?"""
 
 import math
+import os
 import shlex
 import time
+from pathlib import Path
 from typing import Any
 
-from automl.data.cells import spread
-from automl.data.profile import profile
-from automl.errors import AutoMLError, SettingsError
-from automl.leaderboard.ensembles import Choice
-from automl.leaderboard.entry import BASELINE, Entry
-from automl.leaderboard.ranking import leaderboard_table, ranked
+from automl.errors import AutoMLError, SettingsError, count
+from automl.leaderboard.ranking import BASELINE, Entry, leaderboard_table, ranked
+from automl.leaderboard.selection import Choice
 from automl.model.tabular import TabularModel
-from automl.phrases import count
-from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, number
+from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, number, write_page
 from automl.report.models import comparison_section, leaderboard_section
-from automl.report.page import write_page
-from automl.report.profile import columns_table, guardrail_notes
-from automl.report.request import Request
+from automl.report.profile import columns_table, describe_table, guardrail_notes
+from automl.report.sample import Request
 from automl.report.views import view_of
-from automl.run.journal import Verdict
-from automl.run.results import Run
-from automl.run.snapshot import Job, restore_job
-from automl.settings.base import flag
-from automl.settings.columns import ColumnOptions
-from automl.settings.reporting import ReportOptions
+from automl.schema.cells import spread
+from automl.settings import ColumnOptions, ReportOptions, flag
+from automl.storage.journal import Verdict
+from automl.storage.run import Run
+from automl.storage.snapshot import Job, restore_job
 
 _UNTIMED_SECONDS = 1.0  # for the explanations of a sweep that has no deadline
 _WRITING_SECONDS = 0.2  # kept back from them, for what follows
@@ -38,6 +34,17 @@ def write_sweep_report(run: Run, job: Job, choice: Choice, seconds: float) -> No
     """Write the page at the end of a sweep, with the explanations that fit in `seconds`."""
     seconds = min(seconds - _WRITING_SECONDS, _UNTIMED_SECONDS)
     _write(Request(run, job, choice, time.monotonic() + seconds))
+
+
+def write_report(run: os.PathLike[str] | str, *, trust: bool = False, **options: Any) -> Path:
+    """Write a run's page again, with every explanation, and return its path.
+
+    The options are those of `automl report --help`, with underscores.
+    """
+    given = ReportOptions.of(options)
+    opened = Run(Path(run), trust)
+    rewrite_report(opened, given)
+    return opened.report
 
 
 def rewrite_report(run: Run, options: ReportOptions) -> None:
@@ -171,7 +178,7 @@ def _data(run: Run, job: Job) -> Section:
     )
     blocks: list[Block] = [Notes(run.info.description, "What the sweep inferred")]
     try:
-        facts = profile(table, options)
+        facts = describe_table(table, options)
     except AutoMLError as error:
         return Section("Data", [*blocks, Notes([f"A sample could not be profiled: {error}"])])
     for column in facts["columns"]:

@@ -5,15 +5,15 @@ import queue
 from collections.abc import Callable
 from typing import Literal
 
-from automl.leaderboard.entry import Entry
-from automl.phrases import listing
-from automl.search.clock import Clock
-from automl.search.dispatch import Dispatch
-from automl.search.planner import Planner
-from automl.search.pool import Pool
-from automl.search.progress import Progress
-from automl.search.trial import Outcome
-from automl.settings.sweep import Settings
+from automl.errors import listing
+from automl.execution.cross_validate import Outcome
+from automl.leaderboard.ranking import Entry
+from automl.runtime import Clock
+from automl.search.candidates import Pool
+from automl.search.events import Progress
+from automl.search.scheduler import Planner
+from automl.search.trial_queue import Dispatch
+from automl.settings import Settings
 
 Reason = Literal["time", "slow", "trials", "target", "interrupt", "exhausted", "converged"]
 # The search has converged when its last two thirds, and this many trials, gained less than this.

@@ -1,1 +1,1 @@
-"""What stored files mean: the tag of each class, and migrations from earlier versions."""
+"""What is stored: archives of tagged components, their migrations, and the run folder."""

@@ -10,12 +10,12 @@ import pandas as pd
 
 from automl.errors import DataError
 from automl.metrics.forecasting import ForecastTruth
-from automl.parts import Part
-from automl.series.grid import build_panel, history_ends
-from automl.series.layout import Layout
-from automl.series.observations import Observations
-from automl.series.panel import Origins, Panel, spans
-from automl.settings.reading import ReadOptions
+from automl.settings import ReadOptions
+from automl.storage.archive import Part
+from automl.timeseries.grid import build_panel, history_ends
+from automl.timeseries.layout import Layout
+from automl.timeseries.observations import Observations
+from automl.timeseries.panel import Origins, Panel, spans
 
 # Windows are added until there are this many forecasts: ensemble weights from fewer are noise.
 WANTED_FORECASTS = 1200

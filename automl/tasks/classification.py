@@ -5,14 +5,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.dataset import Dataset
-from automl.data.target import Target
 from automl.errors import SettingsError
-from automl.families.base import Params
-from automl.metrics import calibration
-from automl.metrics.classification import METRICS, ClassTruth, decide
+from automl.families import Params
+from automl.metrics.classification import (
+    METRICS,
+    ClassTruth,
+    decide,
+    fit_power,
+    sharpen,
+    tune_threshold,
+)
 from automl.metrics.custom import choose_metric
-from automl.settings.sweep import Settings
+from automl.schema.target import Target
+from automl.settings import Settings
+from automl.tasks.dataset import Dataset
 from automl.tasks.tabular import Tabular
 
 _SHOWN = ("accuracy", "balanced_accuracy", "f1", "log_loss")
@@ -79,7 +85,7 @@ class Classification(Tabular):
         """The threshold to save, and for each fold one that was chosen without that fold."""
         if self.fixed_threshold is not None:
             return self.fixed_threshold, [self.fixed_threshold] * len(self.folds)
-        return calibration.tune_threshold(self.metric, self.truth, predictions, self.folds)
+        return tune_threshold(self.metric, self.truth, predictions, self.folds)
 
     def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
         folds = [
@@ -99,9 +105,9 @@ class Classification(Tabular):
 
     def adjust(self, predictions: np.ndarray) -> np.ndarray:
         adjusted = np.empty(predictions.shape)
-        powers = calibration.fit_power(self.truth, predictions, self.folds)[1]
+        powers = fit_power(self.truth, predictions, self.folds)[1]
         for fold, power in zip(self.folds, powers, strict=True):
-            adjusted[fold] = calibration.sharpen(predictions[fold], power)
+            adjusted[fold] = sharpen(predictions[fold], power)
         return adjusted
 
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:

@@ -9,16 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from automl.data.dataset import Dataset
 from automl.errors import DataError, SettingsError
-from automl.families.base import Family, Params, Shape, Stage
-from automl.families.clustering.base import Sample
-from automl.families.design import Design
-from automl.metrics import clustering
-from automl.metrics.base import Truth
-from automl.metrics.surrogate import SurrogateLoss
-from automl.settings.sweep import Settings
-from automl.tasks.base import Plan, Task, digest
+from automl.families import Family, Params, Shape, Stage
+from automl.families.clustering import Sample
+from automl.features.design import Design
+from automl.metrics import SurrogateLoss, Truth, clustering
+from automl.settings import Settings
+from automl.tasks import Plan, Task, digest
+from automl.tasks.dataset import Dataset
 
 RESAMPLES, RESAMPLE_SHARE = 4, 0.8
 # Silhouettes cost the square of the rows, and no family gains from more than the second figure.
@@ -40,7 +38,7 @@ class Clustering(Task):
     """Every fit learns from a random share of the rows, and labels the same scored rows."""
 
     name: ClassVar[str] = "clustering"
-    family_package: ClassVar[str] = "automl.families.clustering"
+    family_package: ClassVar[str] = "clustering"
     blends: ClassVar[bool] = False
 
     def __init__(self, dataset: Dataset, settings: Settings, stored: list[Any] | None) -> None:

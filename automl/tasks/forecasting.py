@@ -7,25 +7,22 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from automl.data.findings import Finding
-from automl.data.read import read_table
-from automl.errors import SettingsError
-from automl.families.base import Family, Params, Stage
-from automl.families.forecasting.base import FEWEST_VALUES, LocalFamily, PanelShape, Training
-from automl.metrics.base import Metric
+from automl.checks.timeseries import check_columns, find_test_overlap
+from automl.errors import Finding, SettingsError, count, listing
+from automl.families import Family, Params, Stage
+from automl.families.forecasting import FEWEST_VALUES, LocalFamily, PanelShape, Training
+from automl.io.read import read_table
+from automl.metrics import Metric
 from automl.metrics.custom import choose_metric
 from automl.metrics.forecasting import METRICS, ForecastTruth
-from automl.phrases import count, listing
-from automl.series.checks import check_columns, find_test_overlap
-from automl.series.discovery import discover
-from automl.series.grid import build_panel, history_ends
-from automl.series.layout import Layout
-from automl.series.observations import Observations
-from automl.series.panel import Origins, Panel
-from automl.series.tables import identify
-from automl.settings.sweep import Settings
+from automl.settings import Settings
+from automl.tasks import Plan, Task, digest
 from automl.tasks.backtests import Backtests, StoredBacktests, against_actuals, scales
-from automl.tasks.base import Plan, Task, digest
+from automl.timeseries.discovery import discover
+from automl.timeseries.grid import build_panel, history_ends, identify
+from automl.timeseries.layout import Layout
+from automl.timeseries.observations import Observations
+from automl.timeseries.panel import Origins, Panel
 
 # Up to this many steps of history, a global model is trained twice, to see more of it.
 CHEAP_HISTORY = 5000
@@ -44,7 +41,7 @@ _TABLE_OPTIONS = (
 @dataclass
 class Forecasting(Task):
     name = "forecasting"
-    family_package = "automl.families.forecasting"
+    family_package = "forecasting"
 
     layout: Layout
     observations: Observations

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from automl.data.dataset import Dataset, prepare, prepare_again
-from automl.settings.sweep import Settings
-from automl.tasks.base import Plan, Task
+from automl.settings import Settings
+from automl.tasks import Plan, Task
 from automl.tasks.classification import Classification
 from automl.tasks.clustering import Clustering
+from automl.tasks.dataset import Dataset, prepare, prepare_again
 from automl.tasks.regression import Regression
 
 

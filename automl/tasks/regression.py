@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from automl.data.dataset import Dataset
 from automl.errors import SettingsError
-from automl.families.base import Params
-from automl.metrics.base import Truth
+from automl.families import Params
+from automl.metrics import Truth
 from automl.metrics.custom import choose_metric
 from automl.metrics.regression import METRICS
-from automl.settings.sweep import Settings
+from automl.settings import Settings
+from automl.tasks.dataset import Dataset
 from automl.tasks.tabular import Tabular
 
 _SHOWN = ("rmse", "mae", "r2", "normalized_rmse")

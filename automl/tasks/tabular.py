@@ -8,16 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from automl.data.dataset import Dataset
-from automl.data.features import Features, evenly_spaced
-from automl.errors import SettingsError
-from automl.families import baseline
-from automl.families.base import Family, Params, Shape, Stage
-from automl.families.fold import Fold
-from automl.families.recipes import groups, means, recipe
-from automl.phrases import did_you_mean
-from automl.settings.sweep import Settings
-from automl.tasks.base import FINER_FOLDS, Plan, Task, digest
+from automl.errors import SettingsError, did_you_mean
+from automl.families import Family, Params, Shape, Stage
+from automl.families.tabular import Fold, baseline, pipeline
+from automl.features.matrix import Features
+from automl.features.target_encoding import discrete_columns, repeating_numbers
+from automl.schema.cells import evenly_spaced
+from automl.settings import Settings
+from automl.tasks import FINER_FOLDS, Plan, Task, digest
+from automl.tasks.dataset import Dataset
 from automl.tasks.splits import Splits, StoredSplits, halved, plan_splits
 
 # Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
@@ -28,7 +27,7 @@ _MEMO_UP_TO_ROWS = 1_000_000
 
 
 class Tabular(Task):
-    family_package: ClassVar[str] = "automl.families"
+    family_package: ClassVar[str] = "tabular"
 
     def __init__(
         self, dataset: Dataset, settings: Settings, classes: int, stored: list[Any] | None
@@ -54,7 +53,7 @@ class Tabular(Task):
     def _use(self, splits: Splits) -> None:
         self.splits, self.scored_rows = splits, np.concatenate(splits.folds)
         self.folds = _consecutive([len(fold) for fold in splits.folds])
-        self._memos: dict[Any, recipe.Memo] = {}
+        self._memos: dict[Any, pipeline.Memo] = {}
 
     @cached_property
     def _finer(self) -> tuple["Tabular", np.ndarray] | None:
@@ -119,10 +118,10 @@ class Tabular(Task):
         sample = self.dataset.features.take(evenly_spaced(self.shape.rows, 5000))
         free = self.monotone is None
         works = {
-            "crosses": free and len(recipe.crossable_columns(sample)) > 1,
-            "category_pairs": free and len(groups.discrete_columns(sample)) > 1,
-            "target_encoding": len(recipe.encodable_categories(sample)) > 0,
-            "value_encoding": free and len(means.repeating_numbers(sample)) > 0,
+            "crosses": free and len(pipeline.crossable_columns(sample)) > 1,
+            "category_pairs": free and len(discrete_columns(sample)) > 1,
+            "target_encoding": len(pipeline.encodable_categories(sample)) > 0,
+            "value_encoding": free and len(repeating_numbers(sample)) > 0,
             "top_columns": free,
         }
         return {name for name, useful in works.items() if not useful}
@@ -135,7 +134,7 @@ class Tabular(Task):
             idle.add(FINER_FOLDS)
         params = {name: value for name, value in params.items() if name not in idle}
         room = _MAX_ADDED_CELLS // self.shape.rows
-        if room < 2 * recipe.MAX_ENCODED_NUMBERS:
+        if room < 2 * pipeline.MAX_ENCODED_NUMBERS:
             params.pop("value_encoding", None)
         for name, columns_each in (("crosses", 1), ("category_pairs", 4)):
             if params.get(name, 0) * columns_each > room:
@@ -171,7 +170,7 @@ class Tabular(Task):
             # No learner takes a single class, and none could do better than the constant.
             return baseline.fit(fold, {})
         memo = self._memos.setdefault((fit, len(rows)), {}) if len(rows) < _MEMO_UP_TO_ROWS else {}
-        return recipe.fit_with_recipe(family, fold, params, memo)
+        return pipeline.fit_with_recipe(family, fold, params, memo)
 
     def _sample(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Random rows, with at least one of every class."""

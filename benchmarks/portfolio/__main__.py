@@ -6,12 +6,12 @@ import math
 import sys
 from pathlib import Path
 
-from automl.bundled import bundled
+from automl.files import bundled
 from benchmarks.portfolio import choose, collect
 
 LENGTH = 28
 
-parser = argparse.ArgumentParser(description="Learn search_spaces/tabular-starts.toml.")
+parser = argparse.ArgumentParser(description="Learn search_spaces/tabular-portfolio.toml.")
 parser.add_argument("suite", type=Path, help="a folder with suite.json; test files are not read")
 parser.add_argument("--cache", type=Path, default=Path("benchmarks/.cache/portfolio"))
 parser.add_argument("--pause-after", type=float, default=math.inf, metavar="SECONDS")
@@ -27,7 +27,7 @@ if not collect.collect(args.suite, entries, wanted, args.cache, args.pause_after
     sys.exit("Paused. Run the same command to go on.")
 tables = [choose.Table.load(args.cache, entry["name"], built_in) for entry in entries]
 order = choose.learn_order(tables, LENGTH)
-(bundled("search_spaces") / "tabular-starts.toml").write_text(choose.as_toml(order))
+(bundled("search_spaces") / "tabular-portfolio.toml").write_text(choose.as_toml(order))
 if args.check:
     choose.check(tables, LENGTH)
 if args.extras:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from automl.metrics.surrogate import SurrogateLoss
+from automl.metrics import SurrogateLoss
 from benchmarks.portfolio.collect import candidates, result_file
 
 SHARES = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1], np.float32)
@@ -119,7 +119,7 @@ def as_toml(order: list[int]) -> str:
         pairs = {"family": family} | params
         lines += [
             "",
-            "[[start]]",
+            "[[portfolio]]",
             *(f"{key} = {json.dumps(value)}" for key, value in pairs.items()),
         ]
     return "\n".join(lines) + "\n"

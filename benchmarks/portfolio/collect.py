@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from automl.search.ranges import Choices
-from automl.search.space import built_in_space
-from automl.search.trial import Trial, run_trial
-from automl.settings.sweep import Settings
+from automl.execution.cross_validate import Trial, run_trial
+from automl.search.space import Choices, built_in_space
+from automl.settings import Settings
 from automl.tasks.classification import Classification
 from automl.tasks.planning import plan_task
 

@@ -7,11 +7,10 @@ import threading
 import numpy as np
 import pytest
 
-from automl.data.features import Features
-from automl.parts import read_archive
-from automl.search.ranges import Choices
-from automl.search.space import built_in_space
-from automl.search.trial import Trial, run_trial
+from automl.execution.cross_validate import Trial, run_trial
+from automl.features.matrix import Features
+from automl.search.space import Choices, built_in_space
+from automl.storage.archive import read_archive
 from automl.tasks.classification import Classification
 from automl.tasks.regression import Regression
 from tests.tables import KINDS, mixed_table, task_of

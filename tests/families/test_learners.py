@@ -9,11 +9,10 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
-from automl.data.features import Features
-from automl.families import kernel_ridge, kernels, lightgbm, network, trees
-from automl.families.base import Shape
-from automl.families.fold import Fold
-from automl.families.recipes import groups
+from automl.families import Shape
+from automl.families.tabular import Fold, kernel_ridge, kernels, lightgbm, neural_network, trees
+from automl.features.matrix import Features
+from automl.features.target_encoding import find_groups, fit_group_means
 from automl.search.space import built_in_space
 from automl.tasks.classification import Classification
 
@@ -34,10 +33,10 @@ def test_the_networks_gradients_equal_finite_differences():
     x, labels = random.normal(size=(7, 3)), random.integers(0, 3, 7)
 
     def loss():
-        scores = network.Network(layers).forward(x)
+        scores = neural_network.Network(layers).forward(x)
         return np.mean(np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(7), labels])
 
-    gradients = network._gradients(layers, x, np.eye(3)[labels], None, "log", 0, random)
+    gradients = neural_network._gradients(layers, x, np.eye(3)[labels], None, "log", 0, random)
     for layer, gradient in zip(layers, gradients, strict=True):
         for index in np.ndindex(layer.shape):
             before = loss()
@@ -76,7 +75,7 @@ def fold_of(codes, y):
 def test_target_encoding_does_not_show_a_row_its_own_target():
     random = np.random.default_rng(0)
     fold = fold_of(random.integers(0, 1000, (3000, 1)), random.integers(0, 2, 3000))
-    step, own = groups.fit_group_means(fold, [(0,)])
+    step, own = fit_group_means(fold, [(0,)])
     assert abs(roc_auc_score(fold.y, own[:, 0]) - 0.5) < 0.04
     assert abs(roc_auc_score(fold.y, step.apply(fold.x).values[:, 1]) - 0.5) > 0.2
 
@@ -84,7 +83,7 @@ def test_target_encoding_does_not_show_a_row_its_own_target():
 def test_the_pair_that_decides_the_target_is_found_first():
     codes = np.random.default_rng(0).integers(0, 6, (3000, 5))
     fold = fold_of(codes, (codes[:, 1] + codes[:, 3]) % 2)
-    assert groups.find_groups(fold, np.arange(5))[0] == (1, 3)
+    assert find_groups(fold, np.arange(5))[0] == (1, 3)
 
 
 def test_sparsity_silences_the_inputs_that_do_not_matter():
@@ -93,7 +92,7 @@ def test_sparsity_silences_the_inputs_that_do_not_matter():
     params = {"width": 32, "depth": 1, "learning_rate": 0.02, "weight_decay": 0.05, "dropout": 0}
     params |= {"sparsity": 1.0, "input_dropout": 0.05}
     y = x[:, :1] * x[:, 1:2]
-    stages = network.train_network(x, y, loss="squared", weights=None, params=params, seed=0)
+    stages = neural_network.train_network(x, y, loss="squared", weights=None, params=params, seed=0)
     lengths = np.linalg.norm(next(islice(stages, 20, None)).layers[0][:-1], axis=1)
     assert lengths[:2].min() > 10 * lengths[2:].max()
 

@@ -4,10 +4,9 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-from automl.leaderboard.ensembles import Ensembler, score_weights
-from automl.leaderboard.entry import Entry
-from automl.leaderboard.ranking import by_family, leaderboard_table
-from automl.model.vote import combine
+from automl.leaderboard.ranking import Entry, by_family, leaderboard_table
+from automl.leaderboard.selection import Ensembler, score_weights
+from automl.model.ensemble import combine
 from tests.tables import mixed_table, quick_sweep, task_of
 
 

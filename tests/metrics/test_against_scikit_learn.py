@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 from sklearn import metrics as sk
 
-from automl.metrics import classification, clustering, regression
-from automl.metrics.base import Truth
+from automl.metrics import Truth, classification, clustering, regression
 from automl.metrics.classification import ClassTruth
 
 seeded = settings(derandomize=True, max_examples=25, deadline=None)

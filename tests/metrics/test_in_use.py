@@ -9,9 +9,9 @@ from sklearn import metrics
 
 import automl
 from automl.cli.main import run as command
-from automl.data.target import Target
 from automl.errors import DataWarning
-from automl.settings.columns import ColumnOptions
+from automl.schema.target import Target
+from automl.settings import ColumnOptions
 
 QUICK = {"target": "y", "max_trials": 1, "workers": 1, "quiet": True, "families": "linear"}
 

@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 import automl
-from automl.metrics.base import Truth
+from automl.metrics import Truth
 from automl.metrics.regression import mae
-from automl.report import bootstrap
 from automl.report.evaluation import evaluate
-from automl.report.sample import Sample
+from automl.report.sample import Sample, bootstrap_intervals, resampled_scores
 
 
 def test_the_textbook_confusion_matrix(command, tmp_path):
@@ -97,6 +96,6 @@ def test_an_interval_is_as_wide_as_the_standard_error_says(rows, copies):
         metrics={"mae": mae},
         units=np.repeat(np.arange(rows), copies) if copies > 1 else None,
     )
-    bounds = bootstrap.intervals(bootstrap.resampled_scores(sample, 500, sample))[:, 0]
+    bounds = bootstrap_intervals(resampled_scores(sample, 500, sample))[:, 0]
     reach = 1.96 * errors.std() / np.sqrt(rows)
     assert bounds - errors.mean() == pytest.approx([-reach, reach], rel=0.2)

@@ -6,8 +6,8 @@ import pytest
 
 import automl
 from automl.report.explanations import explanations
-from automl.report.request import Request
-from automl.run.snapshot import restore_job
+from automl.report.sample import Request
+from automl.storage.snapshot import restore_job
 
 QUICK = {"workers": 1, "quiet": True, "max_trials": 1}
 

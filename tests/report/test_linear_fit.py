@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.formula.api import ols
 
-from automl.data.encoder import Encoder
-from automl.data.schema import Schema
-from automl.report.diagnostics import linear_section
-from automl.report.linear_fit import LinearFit
+from automl.features.table_encoder import Encoder
+from automl.report.diagnostics import LinearFit, linear_section
+from automl.schema.columns import Schema
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

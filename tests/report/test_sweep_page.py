@@ -14,10 +14,10 @@ from sklearn.metrics import auc, roc_auc_score
 
 import automl
 from automl.metrics.classification import ClassTruth
-from automl.report.curves import curves
 from automl.report.models import explained_share
 from automl.report.sample import Sample
 from automl.report.sweep import repeat_command
+from automl.report.views.classification import curves
 
 
 def test_the_curves_agree_with_scikit_learn():

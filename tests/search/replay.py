@@ -14,14 +14,14 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from automl.search.clock import Clock
+from automl.execution.cross_validate import Outcome
+from automl.runtime import Clock
+from automl.search.candidates import Pool
+from automl.search.events import Progress
 from automl.search.loop import SearchLoop
-from automl.search.planner import Planner
-from automl.search.pool import Pool
-from automl.search.progress import Progress
+from automl.search.scheduler import Planner
 from automl.search.space import load_space
-from automl.search.trial import Outcome
-from automl.settings.sweep import Settings
+from automl.settings import Settings
 from tests.tables import mixed_table, task_of
 
 COSTS = Path(__file__).with_name("costs.json")

@@ -1,1 +1,99 @@
-"""Forecasting families: one module each, beside the parts that they share."""
+"""The forecasting families: what each one is given, and what their forecasts share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.timeseries.panel import Origins, known_mean
+
+FEWEST_VALUES = 5  # a series with fewer is forecast by their mean
+BATCH_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Training:
+    """One fit's data. Nothing after `history` may be learned from."""
+
+    history: Origins
+    validation: Origins
+    weights: np.ndarray  # for each of `history`: how much an error of one unit counts
+    squared: bool  # whether errors are squared, so that the mean is wanted and not the median
+    seed: int
+    threads: int
+
+
+@dataclass(frozen=True)
+class PanelShape(Shape):
+    """`rows` counts steps of history, `columns` covariates and `outputs` the horizon."""
+
+    origins: int = 0  # forecasts that one fit makes
+    seasons: tuple[int, ...] = (1,)
+    zero_share: float = 0.0
+
+    def cells(self, context: int) -> float:
+        """Values read by forecasts that each look back over `context` steps."""
+        return self.origins * min(context, 1.5 * self.rows / self.series)
+
+
+@dataclass(frozen=True)
+class LocalFamily(Family):
+    """Fits each series afresh at every forecast, so one trained model serves all backtests."""
+
+    refit_cost: float = 0.0
+
+
+class Forecast(Predictor):
+    """Maps origins to their forecasts, in one column: each origin's steps, then the next's."""
+
+    def forecast(self, origins: Origins) -> np.ndarray:
+        """(origins, horizon), with NaN where the model has nothing to say."""
+        raise NotImplementedError
+
+    @property
+    def keeps_training_rows(self) -> bool:
+        return True  # the forecaster keeps the history that its members read
+
+    def context(self, origins: Origins) -> int:
+        """Roughly how many values one forecast holds in memory."""
+        return min(int(origins.lengths.max()), 1000)
+
+    def predict(self, inputs: Origins) -> np.ndarray:
+        size = BATCH_CELLS // (self.context(inputs) + inputs.panel.horizon)
+        with np.errstate(all="ignore"):
+            return settle(inputs, np.vstack([self.forecast(part) for part in inputs.batches(size)]))
+
+    def stage(self, validation: Origins) -> Stage:
+        return Stage(
+            self.predict(validation) if len(validation) else np.empty((0, 1)), lambda: self
+        )
+
+
+def settle(origins: Origins, forecasts: np.ndarray) -> np.ndarray:
+    """Put a series' own recent mean where a model cannot be trusted, and keep to its sign."""
+    forecasts = forecasts.astype(np.float64)
+    plain = (origins.observed < FEWEST_VALUES) | origins.constant
+    plain |= ~np.isfinite(forecasts).all(axis=1)
+    forecasts[plain] = known_mean(origins.take(plain).history(FEWEST_VALUES))[:, None]
+    return np.maximum(forecasts, origins.floor[:, None]).reshape(-1, 1)
+
+
+def local_family(
+    model: Callable[..., Forecast],
+    seconds: Callable[[PanelShape, Params], float],
+    objection: Callable[[PanelShape], str | None] = lambda shape: None,
+    needs: tuple[str, ...] = (),
+) -> LocalFamily:
+    """The family of a model whose fields are its parameters."""
+
+    def fit(data: Training, params: Params) -> Iterator[Stage]:
+        yield model(**params).stage(data.validation)
+
+    return LocalFamily(fit, cast(Any, seconds), cast(Any, objection), needs=needs)
+
+
+def reading_seconds(shape: PanelShape, params: Params) -> float:
+    """The cost of a model that does little more than read its history."""
+    return 0.002 + 2e-8 * (shape.rows + shape.cells(1000))

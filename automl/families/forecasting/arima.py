@@ -6,11 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from automl.families.base import Family, Params, Stage
-from automl.families.forecasting.base import Forecast, PanelShape, Training
-from automl.families.forecasting.windows import LOG_KNEE
+from automl.families import Family, Params, Stage
+from automl.families.forecasting import Forecast, PanelShape, Training
+from automl.features.lags import LOG_KNEE
 from automl.runtime import ignoring_warnings
-from automl.series.panel import Origins
+from automl.timeseries.panel import Origins
 
 MOST_SERIES = 100
 MOST_COVARIATES = 20
@@ -116,4 +116,4 @@ def _objection(shape: PanelShape) -> str | None:
     return f"it is too slow for over {MOST_SERIES} series" if shape.series > MOST_SERIES else None
 
 
-FAMILY = Family(fit, *cast(Any, (_seconds, _objection)))
+ARIMA_FAMILY = Family(fit, *cast(Any, (_seconds, _objection)))

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from automl.errors import StorageError, require_extra
-from automl.families.base import Params
-from automl.families.forecasting.base import Forecast, PanelShape, local_family
-from automl.series.panel import Origins
+from automl.families import Params
+from automl.families.forecasting import Forecast, PanelShape, local_family
+from automl.timeseries.panel import Origins
 
 NEEDS = ("pretrained", "chronos", "torch")
 # Millions of weights. A stored model names only a size and a commit, and no other repository.
@@ -84,4 +84,4 @@ def _seconds(shape: PanelShape, params: Params) -> float:
     )
 
 
-FAMILY = local_family(_newest, _seconds, needs=NEEDS)
+CHRONOS_FAMILY = local_family(_newest, _seconds, needs=NEEDS)

@@ -1,11 +1,12 @@
-"""Classical seasonal decomposition, for many series at once."""
+"""Seasonal decomposition, and the Theta method, which forecasts what it leaves."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families.forecasting.base import Forecast
-from automl.series.panel import Origins, known_mean
+from automl.families import Params
+from automl.families.forecasting import Forecast, PanelShape, local_family
+from automl.timeseries.panel import Origins, known_mean
 
 # A season counts if its autocorrelation is significant at 90%, as in the M3 and M4 benchmarks.
 CRITICAL_VALUE = 1.645
@@ -104,3 +105,49 @@ def _is_seasonal(history: np.ndarray, season: int) -> np.ndarray:
     variance = (1 + 2 * (correlations[:, :-1] ** 2).sum(axis=1)) / count
     significant = np.abs(correlations[:, -1]) > CRITICAL_VALUE * np.sqrt(variance)
     return significant & (count >= 2 * season)
+
+
+ALPHAS = np.linspace(0.04, 1, 25, dtype=np.float32)[:, None]
+
+
+@dataclass
+class Theta(Deseasonalised):
+    theta: float = 2.0  # the slope counts 1 - 1 / theta times
+
+    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
+        level, alpha = _smooth(adjusted)
+        count = (~np.isnan(adjusted)).sum(axis=1)
+        lag = (1 - (1 - alpha) ** count) / alpha
+        drift = (1 - 1 / self.theta) * slope(adjusted)
+        steps = np.arange(origins.panel.horizon) + lag[:, None]
+        return level[:, None] + drift[:, None] * steps
+
+
+def slope(history: np.ndarray) -> np.ndarray:
+    """The least-squares change per step."""
+    time = np.where(np.isnan(history), np.nan, np.arange(history.shape[1]))
+    time -= known_mean(time)[:, None]
+    return known_mean(time * history) / known_mean(time**2)
+
+
+def _smooth(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The last level, and the smoothing rate with the least squared error."""
+    rows = np.arange(len(history))
+    first = history[rows, np.isnan(history).sum(axis=1).clip(max=history.shape[1] - 1)]
+    changes = np.nan_to_num(history - first[:, None])
+    scale = np.abs(changes).max(axis=1)
+    level = np.zeros((len(ALPHAS), len(history)), np.float32)
+    squares = np.zeros_like(level)
+    for value in np.ascontiguousarray(changes.T / scale, np.float32):
+        error = value - level
+        squares += error * error
+        level += ALPHAS * error
+    best = squares.argmin(axis=0)
+    return first + scale * level[best, rows], ALPHAS[best, 0].astype(float)
+
+
+def _seconds(shape: PanelShape, params: Params) -> float:
+    return 0.02 + 1.2e-7 * shape.cells(smoothing_context(shape.seasons, params["cycles"]))
+
+
+THETA_FAMILY = local_family(Theta, _seconds)

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families.base import Params
-from automl.families.forecasting.base import PanelShape, local_family
-from automl.families.forecasting.decomposition import Deseasonalised, smoothing_context
-from automl.families.forecasting.theta import slope
-from automl.series.panel import Origins, known_mean
+from automl.families import Params
+from automl.families.forecasting import PanelShape, local_family
+from automl.families.forecasting.decomposition import Deseasonalised, slope, smoothing_context
+from automl.timeseries.panel import Origins, known_mean
 
 ALPHAS = (0.02, 0.07, 0.15, 0.25, 0.4, 0.6, 0.8, 0.99)
 # The share of the level's correction that goes to the trend, and the trend's damping.
@@ -113,4 +112,4 @@ def _seconds(shape: PanelShape, params: Params) -> float:
     return 0.05 + cells * (1e-7 + 2e-9 * len(_grid(params["trend"], shape.seasons[0] > 1)))
 
 
-FAMILY = local_family(ETS, _seconds)
+ETS_FAMILY = local_family(ETS, _seconds)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families.base import Params
-from automl.families.forecasting.base import Forecast, PanelShape, local_family
-from automl.families.forecasting.windows import LOG_KNEE
-from automl.series.panel import Origins, known_mean
+from automl.families import Params
+from automl.families.forecasting import Forecast, PanelShape, local_family
+from automl.features.lags import LOG_KNEE
+from automl.timeseries.panel import Origins, known_mean
 
 BENDS = 6
 LONGEST_CONTEXT = 3000
@@ -120,4 +120,4 @@ def _seconds(shape: PanelShape, params: Params) -> float:
     return 0.02 + cells * (columns * (1e-8 + 1e-10 * columns) + 4e-9 * shape.outputs)
 
 
-FAMILY = local_family(Regression, _seconds)
+REGRESSION_FAMILY = local_family(Regression, _seconds)

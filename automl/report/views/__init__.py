@@ -6,9 +6,8 @@ from typing import Any, Protocol, cast
 import pandas as pd
 
 from automl.report.blocks import Section
-from automl.report.request import Request
-from automl.report.sample import Sample
-from automl.settings.predicting import PredictOptions
+from automl.report.sample import Request, Sample
+from automl.settings import PredictOptions
 
 _VIEWS = {
     "classification": "automl.report.views.classification",

@@ -5,15 +5,13 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from automl.leaderboard.entry import Entry
-from automl.metrics import clustering
-from automl.metrics.base import Truth
+from automl.leaderboard.ranking import Entry
+from automl.metrics import Truth, clustering
 from automl.model.clusterer import Clusterer
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Chart, Section, Table
-from automl.report.request import Request
-from automl.report.sample import Sample
-from automl.settings.predicting import PredictOptions
+from automl.report.sample import Request, Sample
+from automl.settings import PredictOptions
 from automl.tasks.clustering import Clustering
 
 BASELINE = ""

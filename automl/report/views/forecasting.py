@@ -8,22 +8,17 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from automl.errors import DataError, SettingsError
-from automl.metrics.forecasting import (
-    ForecastTruth,
-)
+from automl.errors import DataError, SettingsError, did_you_mean
+from automl.metrics.forecasting import ForecastTruth
 from automl.model.forecaster import Forecaster
-from automl.phrases import did_you_mean
 from automl.report import charts
 from automl.report.blocks import Block, Chart, Section, Table, Widget
-from automl.report.request import Request
-from automl.report.sample import Sample
-from automl.series.grid import history_ends
-from automl.series.panel import Origins, spans
-from automl.series.tables import future_rows, require_future
-from automl.settings.predicting import PredictOptions
+from automl.report.sample import Request, Sample
+from automl.settings import PredictOptions
 from automl.tasks.backtests import Scored
 from automl.tasks.forecasting import Forecasting
+from automl.timeseries.grid import future_rows, history_ends, require_future
+from automl.timeseries.panel import Origins, spans
 
 BASELINE = "seasonal_naive"
 _WORST = 15

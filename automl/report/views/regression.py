@@ -6,19 +6,18 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from automl.data.cells import spread
-from automl.leaderboard import entry
+from automl.leaderboard import ranking
 from automl.model.supervised import Regressor
 from automl.report import charts
 from automl.report.blocks import Chart, Section
 from automl.report.diagnostics import LINEAR_ROWS, linear_section, residual_charts
 from automl.report.explanations import explanations
-from automl.report.request import Request
-from automl.report.sample import Sample, group_codes, validated
-from automl.settings.predicting import PredictOptions
+from automl.report.sample import Request, Sample, group_codes, validated
+from automl.schema.cells import spread
+from automl.settings import PredictOptions
 from automl.tasks.tabular import Tabular
 
-BASELINE = entry.BASELINE
+BASELINE = ranking.BASELINE
 
 
 @dataclass(kw_only=True)

@@ -1,0 +1,1 @@
+"""Guardrails: checks for leakage, duplicates, poor data and drift."""

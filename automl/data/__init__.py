@@ -1,1 +1,0 @@
-"""Reads tables, learns their schema, encodes them and checks them for traps."""

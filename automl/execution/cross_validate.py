@@ -1,0 +1,326 @@
+"""Runs one trial: cross-validation with early stopping and pruning, on any executor."""
+
+import functools
+import io
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from automl.families import Family, Predictor, Stage
+from automl.leaderboard.ranking import Entry, Status
+from automl.metrics.classification import cross_fitted_best
+from automl.runtime import Clock
+from automl.storage.archive import write_archive
+from automl.tasks import Task
+
+# A stage counts as better only if it lowers the loss by this share. The first loss counts too, or
+# a target that can be learned perfectly would never stop improving.
+LEAST_PROGRESS = 1e-4
+# A fit that is cut short is far from convergence if its loss would have fallen by this share more.
+FAR_FROM_CONVERGENCE = 0.05
+# Stages grow, and machines are busy at times.
+_NEXT_STAGE_MARGIN = 1.3
+
+
+class Stopped(Exception):
+    """Training ended before every fold had a model."""
+
+
+class Hopeless(Exception):
+    """The first fit was so poor that the others are not worth running."""
+
+
+@dataclass
+class _Fit:
+    source: Iterator[Stage]
+    points: slice
+    now: Callable[[], float]
+    stages: dict[int, Stage] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    ended: bool = False
+
+    def reach(self, index: int) -> Stage:
+        """Stage `index`, or the last one if training ends before it."""
+        if index == len(self.seconds) and not self.ended:
+            started = self.now()
+            stage = next(self.source, None)
+            if stage is None:
+                self.ended = True
+            else:
+                self.stages[index] = stage
+                self.seconds.append(self.now() - started)
+        return self.stages[min(index, len(self.seconds) - 1)]
+
+    def forget_before(self, index: int, but: set[int]) -> None:
+        for old in [old for old in self.stages if old < min(index, len(self.seconds) - 1)]:
+            if old not in but:
+                del self.stages[old]
+
+
+def _stale(losses: list[float], patience: int) -> bool:
+    if len(losses) <= patience:
+        return False
+    before = min(losses[:-patience])
+    return not min(losses[-patience:]) < before - LEAST_PROGRESS * (before + losses[0] / 3)
+
+
+def _expected_fall(losses: np.ndarray) -> float:
+    """The share by which a learning curve would still fall, if it went on slowing as of late."""
+    if len(losses) == 1:
+        return np.inf
+    best, step = np.minimum.accumulate(losses), max(len(losses) // 4, 1)
+    earlier, later = -np.diff(best[[max(-1 - 2 * step, -len(best)), -1 - step, -1]])
+    if not later > 0:
+        return 0.0
+    ratio = min(later / max(earlier, later), 0.8)
+    return float(later * ratio / (1 - ratio) / (best[-1] + 0.01 * best[0]))
+
+
+class Training:
+    """The first fit runs ahead alone, so that a hopeless trial costs one fold. The others then
+    advance a stage at a time, so that at any deadline all folds have a stage in common.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        sources: list[tuple[Iterator[Stage], slice]],
+        patience: int,
+        clock: Clock,
+        cancelled: threading.Event,
+    ) -> None:
+        self.folds, self.surrogate = task.folds, task.surrogate()
+        self.fits = [_Fit(source, points, clock.now) for source, points in sources]
+        self.patience, self.clock, self.cancelled = patience, clock, cancelled
+        self.first_loss = np.inf
+        self.cut_short = False
+        self.losses: list[list[float]] = []  # by stage, then by fold
+
+    def run(self, hopeless_above: float, must_finish: bool) -> None:
+        self._run_first_fit()
+        if self.first_loss > hopeless_above and len(self.fits) > 1:
+            raise Hopeless
+        if not must_finish and self._time_for(0) > self.clock.left():
+            raise Stopped
+        totals: list[float] = []
+        while not _stale(totals, self.patience):
+            index = len(totals)
+            if index and self._time_for(index) * _NEXT_STAGE_MARGIN > self.clock.left():
+                self.cut_short = True
+                return
+            if not self._advance_all(index):
+                return
+            totals.append(sum(self.losses[-1]))
+
+    def _run_first_fit(self) -> None:
+        first = self.fits[0]
+        deadline = self.clock.now() + self.clock.left() / len(self.fits)
+        losses: list[float] = []
+        while not _stale(losses, self.patience):
+            stage = first.reach(len(losses))
+            if first.ended:
+                break
+            losses.append(self._loss(stage.predictions, first.points))
+            out_of_time = self.clock.now() + first.seconds[-1] > deadline
+            # A single fit has no others to spare, and running ahead would keep all its stages.
+            if out_of_time or self.cancelled.is_set() or len(self.fits) == 1:
+                break
+        self.first_loss = min(losses)
+
+    def _time_for(self, index: int) -> float:
+        """Seconds to bring every fit to stage `index`."""
+        behind = [fit for fit in self.fits if len(fit.seconds) <= index and not fit.ended]
+        # The first stage also pays for imports and binning, so it says little about the second.
+        first = self.fits[0].seconds
+        typical = first[min(index, len(first) - 1)]
+        return len(behind) * (typical / 4 if index == len(first) == 1 else typical)
+
+    def _advance_all(self, index: int) -> bool:
+        losses = []
+        for fit in self.fits:
+            if self.cancelled.is_set():
+                if not index:
+                    raise Stopped
+                self.cut_short = True
+                return False
+            stage = fit.reach(index)
+            losses += [self._loss(_part(stage, fit, fold), fold) for fold in self._folds_of(fit)]
+        if all(len(fit.seconds) <= index for fit in self.fits):
+            return False
+        self.losses.append(losses)
+        best, by_fold = cross_fitted_best(np.array(self.losses).T)
+        for fit in self.fits:
+            fit.forget_before(index, but={best, *by_fold.tolist()})
+        return True
+
+    def _loss(self, predictions: np.ndarray, points: slice) -> float:
+        loss = self.surrogate.total(predictions, points)
+        return loss if np.isfinite(loss) else np.inf
+
+    def _folds_of(self, fit: _Fit) -> list[slice]:
+        return [fold for fold in self.folds if fit.points.start <= fold.start < fit.points.stop]
+
+    @property
+    def best_stage(self) -> int:
+        return cross_fitted_best(np.array(self.losses).T)[0]
+
+    @property
+    def far_from_convergence(self) -> bool:
+        return self.cut_short and _expected_fall(np.sum(self.losses, axis=1)) > FAR_FROM_CONVERGENCE
+
+    @property
+    def seconds_to_best_stage(self) -> float:
+        return sum(self.fits[-1].seconds[: self.best_stage + 1])
+
+    def predictions(self) -> np.ndarray:
+        """Each fold at the stage that the others prefer, so that stopping flatters no score."""
+        chosen = iter(cross_fitted_best(np.array(self.losses).T)[1].tolist())
+        return np.concatenate(
+            [
+                _part(fit.stages[min(next(chosen), len(fit.seconds) - 1)], fit, fold)
+                for fit in self.fits
+                for fold in self._folds_of(fit)
+            ]
+        )
+
+    def predictors(self) -> list[Predictor]:
+        best = self.best_stage
+        return [fit.stages[min(best, len(fit.seconds) - 1)].freeze() for fit in self.fits]
+
+
+def _part(stage: Stage, fit: _Fit, fold: slice) -> np.ndarray:
+    return stage.predictions[fold.start - fit.points.start : fold.stop - fit.points.start]
+
+
+# The share of a trial's time that is left for scoring and storing its models.
+_PACKING_SHARE = 0.08
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    family_name: str
+    family: Family
+    params: dict[str, Any]
+    planned: dict[str, Any]
+    seconds: float = math.inf
+    threads: int = 1
+    hopeless_above: float = math.inf
+    must_finish: bool = False  # it gives a model even if that takes longer than `seconds`
+
+    def entry(self, status: Status = "ok", note: str = "") -> Entry:
+        name = f"{self.family_name}_{self.number}" if self.number else self.family_name
+        return Entry(
+            name,
+            self.family_name,
+            status,
+            self.params,
+            note,
+            number=self.number,
+            planned=self.planned,
+            savable=self.family.savable,
+        )
+
+
+@dataclass
+class Outcome:
+    entry: Entry
+    predictions: np.ndarray | None = None
+    models: bytes = b""  # an archive of the fitted predictors
+
+
+@functools.cache
+def thread_pools() -> threadpoolctl.ThreadpoolController:
+    """The thread pools of the learners' libraries, which have to be loaded to be found."""
+    import lightgbm  # noqa: F401
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def run_trial(
+    task: Task, trial: Trial, cancelled: threading.Event, now: Callable[[], float] = time.monotonic
+) -> Outcome:
+    """Never raises: a learner's error is the trial's result."""
+    # OpenMP's setting belongs to the calling thread, so each trial sets its own.
+    # BLAS's is the whole process's, and a sweep that has ended has restored it.
+    if not cancelled.is_set():
+        thread_pools().limit(limits=trial.threads)
+    clock = Clock(now(), trial.seconds * (1 - _PACKING_SHARE), now=now)
+    outcome = Outcome(entry := trial.entry())
+    try:
+        with np.errstate(all="ignore"):
+            _train(task, trial, outcome, clock, cancelled)
+    except Hopeless:
+        entry.status, entry.note = "pruned", "stopped after a poor first fold"
+    except Stopped:
+        entry.status, entry.note = "timed out", "not enough time for all folds"
+    except Exception as error:
+        entry.status = "failed"
+        entry.note = f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
+    entry.fit_seconds = clock.elapsed()
+    entry.worker = f"{socket.gethostname()}:{os.getpid()}"
+    return outcome if entry.status == "ok" else Outcome(entry)
+
+
+def _train(
+    task: Task, trial: Trial, outcome: Outcome, clock: Clock, cancelled: threading.Event
+) -> None:
+    view, order = task.validated_as(trial.params)
+
+    def stages(index: int) -> Any:
+        # A generator, so that a fold's rows are not copied until that fold starts.
+        yield from view.train(trial.family, trial.params, index, trial.threads)
+
+    entry = outcome.entry
+    sources = [(stages(index), points) for index, points in enumerate(view.fits(trial.family))]
+    training = Training(view, sources, trial.family.patience, clock, cancelled)
+    try:
+        training.run(trial.hopeless_above, trial.must_finish)
+    finally:
+        entry.first_loss = training.first_loss
+    predictions = training.predictions()[order]
+    if not np.isfinite(predictions).all():
+        raise ArithmeticError("the model diverged: some predictions are not finite")
+    entry.stages, entry.cut_short = training.best_stage + 1, training.cut_short
+    # A learner that cannot be stopped early has no half-trained state.
+    if trial.family.stoppable and training.far_from_convergence:
+        entry.unconverged, entry.note = True, "cut short by the time budget, far from convergence"
+    entry.refit_seconds = training.seconds_to_best_stage * _refit_cost(task.shape, trial)
+    entry.loss = task.surrogate().total(predictions)
+    entry.record_scores(task.scores(predictions), task.metric.name)
+    predictors = training.predictors()
+    entry.predict_ms = _latency_ms(task, predictors[0]) * (1 if task.refits else len(predictors))
+    outcome.predictions = predictions.astype(np.float32 if predictions.shape[1] > 1 else float)
+    archive = io.BytesIO()
+    write_archive(archive, {"predictors": predictors[-1:] if task.refits else predictors})
+    outcome.models = archive.getvalue()
+
+
+def _refit_cost(shape: Any, trial: Trial) -> float:
+    """A refit forecasts no backtests, which are much of a trial's time at a long horizon."""
+    family, share = trial.family, 1.0
+    if shape.series:
+        share = family.seconds(replace(shape, origins=0), trial.params)
+        share /= family.seconds(shape, trial.params)
+    return family.refit_cost * share
+
+
+def _latency_ms(task: Task, predictor: Predictor) -> float:
+    """Milliseconds to predict one row, once warm."""
+    if (row := task.one_input()) is None:
+        return math.nan
+    timings: list[float] = []
+    # Warming up is nothing beside a slow prediction, such as a long recursive forecast.
+    while len(timings) < 3 and min(timings, default=0) < 0.2:
+        started = time.perf_counter()
+        predictor.predict(row)
+        timings.append(time.perf_counter() - started)
+    return 1000 * min(timings)

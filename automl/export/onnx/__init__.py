@@ -1,1 +1,0 @@
-"""A whole model as one ONNX graph, written from the plain arrays of its parts."""

@@ -1,0 +1,226 @@
+"""Global models: one learner trained on windows from all the series."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from automl.errors import DataError
+from automl.families import Family, Params, Stage
+from automl.families.forecasting import Forecast, PanelShape, Training, settle
+from automl.features.lags import Decoder, Recipe, Windows, features
+from automl.schema.cells import evenly_spaced
+from automl.storage.archive import Part
+from automl.timeseries.panel import Origins, known_mean, spans
+
+FEWEST_EXAMPLES = 20
+MOST_CELLS = 30_000_000  # in the table of examples, and in the windows read to make it
+STEPS_PER_ORIGIN = 4  # in the direct layout, unless there is room for more
+_CACHED_CELLS = 150_000
+
+
+class Learner(Part):
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`y` and `weights` have a column for each output; an unknown target weighs nothing."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+
+# Yields, at each stage, its outputs for the validation rows and a way to keep the learner.
+Learn = Callable[
+    [Examples, np.ndarray, Training, Params], Iterator[tuple[np.ndarray, Callable[[], Learner]]]
+]
+
+
+@dataclass
+class Standardiser(Part):
+    """Centres and scales inputs for the learners that need it; an unknown one becomes average."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray) -> Self:
+        sample = x[evenly_spaced(len(x), 20_000)].astype(np.float64)
+        centre = np.nan_to_num(known_mean(sample, 0))
+        spread = np.sqrt(known_mean((sample - centre) ** 2, 0))
+        scale = np.where(spread > 1e-6 * (np.abs(centre) + 1e-6), spread, np.inf)
+        return cls(centre.astype(np.float32), scale.astype(np.float32))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        standard = np.subtract(x, self.centre, order="C")
+        standard /= self.scale
+        standard[np.isnan(standard)] = 0
+        return np.clip(standard, -10, 10, out=standard)
+
+
+@dataclass
+class Pooled(Forecast):
+    recipe: Recipe
+    waves: bool
+    learner: Learner
+
+    def context(self, origins: Origins) -> int:
+        return self.recipe.context + 10 * origins.panel.horizon
+
+    def forecast(self, origins: Origins) -> np.ndarray:
+        windows = Windows.cut(origins, self.recipe)
+        if self.recipe.layout != "recursive":
+            return self._forecast(windows, origins.panel.horizon)
+        steps = []
+        for _ in range(origins.panel.horizon):
+            steps.append(np.maximum(self._forecast(windows, 1)[:, 0], origins.floor))
+            windows = windows.advance(steps[-1])
+        return np.column_stack(steps)
+
+    def _forecast(self, windows: Windows, horizon: int) -> np.ndarray:
+        x, decoder = _inputs(windows, np.arange(horizon), self.waves)
+        return decoder(self.learner.outputs(x).reshape(-1, horizon))
+
+
+def pooled_family(
+    learn: Learn, waves: bool, seconds: Callable[[float, float, PanelShape, Params], float]
+) -> Family:
+    """`seconds(rows, columns, shape, params)` estimates the learner's part of a fit."""
+
+    def fit(data: Training, params: Params) -> Iterator[Stage]:
+        panel, validation = data.history.panel, data.validation
+        length = int(np.quantile(data.history.lengths, 0.75))
+        recipe = Recipe.of(params, panel.seasons, panel.horizon, length)
+        examples = _examples(data, recipe, waves, params)
+        at_once = len(validation) > 0 and recipe.layout != "recursive"
+        x, decoder = _all_inputs(validation, recipe, waves) if at_once else (examples.x[:0], None)
+
+        def freeze(learner: Callable[[], Learner]) -> Pooled:
+            return Pooled(recipe, waves, learner())
+
+        stages = learn(examples, x, data, params)
+        if recipe.layout == "recursive":
+            # Such a forecast costs as much as many stages of training.
+            stages = _thinned(stages)
+        for outputs, learner in stages:
+            if decoder is None and len(validation):
+                yield freeze(learner).stage(validation)
+            elif decoder is None:
+                yield Stage(np.empty((0, 1)), partial(freeze, learner))
+            else:
+                forecasts = decoder(outputs.reshape(-1, panel.horizon))
+                yield Stage(settle(validation, forecasts), partial(freeze, learner))
+
+    def whole_seconds(shape: PanelShape, params: Params) -> float:
+        recipe = Recipe.of(params, shape.seasons, shape.outputs, shape.rows // shape.series)
+        columns = 40 + 15 * len(recipe.seasons) + 8 * shape.columns
+        rows = shape.rows * (shape.outputs if recipe.layout == "direct" else 1)
+        if recipe.layout == "window":
+            columns = 30 + recipe.lags + shape.outputs * (2 + shape.columns)
+        rows = min(rows, params["rows"], MOST_CELLS // columns)
+        cut = min(rows / (STEPS_PER_ORIGIN if recipe.layout == "direct" else 1), shape.rows)
+        cells = min(cut * recipe.context, MOST_CELLS) + rows * columns
+        repeats = 2 * shape.outputs if recipe.layout == "recursive" else 1
+        cells += shape.origins * repeats * recipe.context
+        cells += shape.origins * (shape.outputs * columns if recipe.layout != "window" else columns)
+        return 0.05 + 2.5e-8 * cells + seconds(rows, columns, shape, params)
+
+    def hurry(shape: PanelShape, params: Params, speed_up: float) -> Params:
+        return {**params, "rows": max(int(params["rows"] / speed_up), 5000)}
+
+    def objection(shape: PanelShape) -> str | None:
+        return "there is too little history" if shape.rows < 3 * FEWEST_EXAMPLES else None
+
+    estimates: Any = {"seconds": whole_seconds, "objection": objection, "hurry": hurry}
+    return Family(fit, **estimates, patience=8, stoppable=True)
+
+
+def _thinned(stages: Iterator[Any]) -> Iterator[Any]:
+    """Stages 16, 32, 64 and so on, and the last."""
+    waiting = None
+    for number, waiting in enumerate(stages, 1):
+        if number >= 16 and number.bit_count() == 1:
+            yield waiting
+            waiting = None
+    if waiting is not None:
+        yield waiting
+
+
+@np.errstate(all="ignore")
+def _inputs(windows: Windows, steps: np.ndarray, waves: bool) -> tuple[np.ndarray, Decoder]:
+    anchor = windows.anchor(steps)
+    return features(windows, steps, anchor, waves), windows.decoder(anchor)
+
+
+def _all_inputs(origins: Origins, recipe: Recipe, waves: bool) -> tuple[np.ndarray, Decoder]:
+    steps = np.arange(origins.panel.horizon)
+    batches = origins.batches(_batch_size(recipe))
+    x, decoders = zip(
+        *(_inputs(Windows.cut(b, recipe), steps, waves) for b in batches), strict=True
+    )
+    fields = zip(*((d.offset, d.scale, d.knee) for d in decoders), strict=True)
+    offset, scale, knee = map(np.vstack, fields)
+    return np.vstack(x), Decoder(offset, scale, knee, recipe.limit)
+
+
+def _batch_size(recipe: Recipe) -> int:
+    return int(np.clip(_CACHED_CELLS // recipe.context, 200, 1000))
+
+
+@np.errstate(all="ignore")
+def _examples(data: Training, recipe: Recipe, waves: bool, params: Params) -> Examples:
+    history, random = data.history, np.random.default_rng(data.seed)
+    horizon = 1 if recipe.layout == "recursive" else history.panel.horizon
+    columns = _inputs(Windows.cut(history.take(slice(1)), recipe), np.arange(horizon), waves)[0]
+    rows = min(params["rows"], MOST_CELLS // columns.shape[1])
+    per_origin = min(STEPS_PER_ORIGIN, horizon) if recipe.layout == "direct" else 1
+    most = min(rows // per_origin, MOST_CELLS // recipe.context)
+    owners, lengths = _sample(history, recipe, most, params["recency"], random)
+    if recipe.layout == "direct":
+        per_origin = min(rows // max(len(owners), 1), horizon)
+    size, parts = _batch_size(recipe), []
+    for start in range(0, len(owners), size):
+        owner, length = owners[start : start + size], lengths[start : start + size]
+        origins = Origins(history.panel, history.series[owner], length)
+        steps = np.arange(horizon)
+        if recipe.layout == "direct":
+            # Evenly spaced from a random start, so that every step is learned alike.
+            steps = ((np.arange(per_origin) + random.random()) * horizon / per_origin).astype(int)
+        windows = Windows.cut(origins, recipe)
+        anchor = windows.anchor(steps)
+        allowed = steps < (history.lengths[owner] - length)[:, None]
+        y = windows.targets(np.where(allowed, origins.answers()[:, steps], np.nan).T, anchor).T
+        weights = np.nan_to_num(windows.decoder(anchor).slope * data.weights[owner, None] + 0 * y)
+        x = features(windows, steps, anchor, waves)
+        y, weights = y.reshape(len(x), -1), weights.reshape(len(x), -1)
+        useful = weights.any(axis=1)
+        parts.append((x[useful], np.nan_to_num(y[useful]), weights[useful]))
+    if sum(len(part[0]) for part in parts) < FEWEST_EXAMPLES:
+        raise DataError("Too little of the history varies for a global model to learn from.")
+    x, y, weights = (np.vstack(arrays) for arrays in zip(*parts, strict=True))
+    weights = np.minimum(weights, np.quantile(weights[weights > 0][:200_000], 0.98))
+    weights = (weights / weights.max()) ** (2 if data.squared else 1)
+    return Examples(x, y.astype(np.float32), (weights / weights.mean()).astype(np.float32))
+
+
+def _sample(
+    history: Origins, recipe: Recipe, most: int, recency: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Earlier origins, shuffled, as rows of `history` and lengths. Recent ones are likelier."""
+    shortest = min(max(recipe.span + 3, *recipe.short_seasons, 0), recipe.context // 3 + 1)
+    counts = np.maximum(history.lengths - shortest, 0)
+    owners = np.repeat(np.arange(len(history), dtype=np.int32), counts)
+    ages = spans(np.ones_like(counts), counts)
+    if len(ages) > most:
+        turns = random.standard_exponential(len(ages), np.float32)
+        turns *= (ages.astype(np.float32) + 4 * history.panel.horizon) ** recency
+        chosen = np.argpartition(turns, most)[:most]
+    else:
+        chosen = np.arange(len(ages))
+    random.shuffle(chosen)
+    return owners[chosen], history.lengths[owners[chosen]] - ages[chosen]

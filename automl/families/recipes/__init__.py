@@ -1,1 +1,0 @@
-"""Feature recipes: steps that are fitted inside a fold, before any tabular family."""

@@ -1,0 +1,171 @@
+"""Gradient-boosted trees from LightGBM."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families.tabular import Fold, boosting
+from automl.features.matrix import Features
+from automl.storage.archive import Part
+
+if TYPE_CHECKING:
+    import lightgbm
+
+
+QUIET_AND_REPEATABLE: dict[str, Any] = {"verbose": -1, "metric": "None", "deterministic": True}
+_OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
+_ROWS_OF_THE_STARTS = 20_000
+_USUAL_LEAVES = 31
+_MANY_LEVELS = 64
+_BINS_OF_CROSSES = 47  # they are many, and time goes with the number of bins
+
+
+@dataclass
+class Booster(Part):
+    """A model in LightGBM's own text format."""
+
+    text: bytes
+
+    @cached_property
+    def native(self) -> "lightgbm.Booster":
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.text.decode())
+
+    def raw(self, x: np.ndarray, threads: int = 1) -> np.ndarray:
+        """LightGBM's own prediction; 0 threads are as many as OpenMP has."""
+        return np.asarray(self.native.predict(x, num_threads=threads, verbose=-1))
+
+
+def boost(
+    native_params: dict[str, Any], dataset: "lightgbm.Dataset", valid: np.ndarray | None = None
+) -> Iterator[tuple["lightgbm.Booster", np.ndarray, Callable[[], Booster]]]:
+    """Train in stages. Yields the live booster, its predictions for `valid`, and its freezer."""
+    import lightgbm
+
+    # Left to choose between row-wise and column-wise histograms, LightGBM times both.
+    layout: dict[str, Any] = {} if "force_col_wise" in native_params else {"force_row_wise": True}
+    native_params = QUIET_AND_REPEATABLE | layout | native_params
+    # LightGBM splits text at spaces, so a stored value could add parameters that name files.
+    if "=" in repr(list(native_params.values())):
+        raise ValueError("a parameter holds text that is not a value")
+    dataset.params = (dataset.params or {}) | native_params
+    booster = lightgbm.Booster(native_params, dataset)
+    if valid is not None and len(valid):
+        booster.add_valid(
+            dataset.create_valid(valid, np.zeros(len(valid)), params=native_params), ""
+        )
+    predictions = np.empty(0)
+
+    def keep_predictions(scores: np.ndarray, _: object) -> list[Any]:
+        nonlocal predictions
+        predictions = scores.copy()
+        return []
+
+    def freeze(rounds: int) -> Booster:
+        return Booster(booster.model_to_string(num_iteration=rounds).encode())
+
+    cells = dataset.num_data() * dataset.num_feature() * booster.num_model_per_iteration()
+    for rounds in boosting.stage_rounds(cells, native_params.get("learning_rate", 0.1)):
+        no_split = [booster.update() for _ in range(rounds)]
+        booster.eval_valid(keep_predictions)
+        yield booster, predictions, partial(freeze, booster.current_iteration())
+        if all(no_split):
+            return
+
+
+@dataclass
+class LightGBM(Predictor):
+    """Predicts `offset + scale * booster` for a number, and probabilities for classes."""
+
+    booster: Booster
+    classes: int
+    offset: float
+    scale: float
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        return boosting.outputs(
+            self.booster.raw(inputs.values), self.classes, self.offset, self.scale
+        )
+
+
+def task_params(fold: Fold, objective: str = "squared") -> dict[str, Any]:
+    common = {"num_threads": fold.threads, "seed": fold.seed}
+    if fold.classes > 2:
+        return common | {"objective": "multiclass", "num_class": fold.classes}
+    return common | {"objective": "binary" if fold.classes else _OBJECTIVES[objective]}
+
+
+def _split_as_categories(levels: np.ndarray, params: Params) -> list[int]:
+    """Sets of many levels fit noise easily, so a trial that has their mean targets does without."""
+    most = _MANY_LEVELS if params.get("target_encoding") else np.inf
+    columns = np.flatnonzero((levels > 2) & (levels <= most))
+    return columns.tolist() if params["category_splits"] else []
+
+
+def fit(fold: Fold, params: Params) -> Iterator[Stage]:
+    import lightgbm
+
+    rows, columns = fold.x.values.shape
+    objective = params.get("objective", "squared")
+    native = task_params(fold, objective) | {
+        "learning_rate": params["learning_rate"],
+        "num_leaves": params["num_leaves"],
+        "min_data_in_leaf": max(1, min(params["min_data_in_leaf"], rows // 16)),
+        "feature_fraction_bynode" if columns < 40 else "feature_fraction": params[
+            "feature_fraction"
+        ],
+        "bagging_fraction": params["bagging_fraction"],
+        "bagging_freq": int(rows >= 20),
+        "extra_trees": params["extra_trees"],
+        "lambda_l2": params["lambda_l2"],
+        "max_bin": params["max_bin"],
+        "min_data_in_bin": 1 if rows < 2000 else 3,
+        "min_data_per_group": min(100, max(5, rows // 100)),
+        "max_cat_to_onehot": 8,
+        "bin_construct_sample_cnt": 50_000,
+    }
+    if fold.crosses:
+        coarse = [min(params["max_bin"], _BINS_OF_CROSSES)] * fold.crosses
+        native["max_bin_by_feature"] = [params["max_bin"]] * (columns - fold.crosses) + coarse
+    if fold.monotone is not None:
+        native["monotone_constraints"] = np.pad(fold.monotone, (0, columns))[:columns].tolist()
+    y, offset, scale = boosting.standard_target(fold, objective)
+    categories = _split_as_categories(fold.x.levels, params)
+    dataset = lightgbm.Dataset(
+        fold.x.values, y, weight=fold.weights, categorical_feature=categories
+    )
+
+    def freeze(booster: Callable[[], Booster]) -> Predictor:
+        return LightGBM(booster(), fold.classes, offset, scale)
+
+    for _, scores, booster in boost(native, dataset, fold.valid.values):
+        yield Stage(boosting.outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
+
+
+def sized(shape: Shape, params: Params) -> Params:
+    growth = max(1, shape.rows / _ROWS_OF_THE_STARTS) ** 0.5
+    return {**params, "num_leaves": min(round(params["num_leaves"] * growth), 255)}
+
+
+def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+    """A sample gets the smaller trees that suit it."""
+    hurried = boosting.hurry(shape, params, speed_up)
+    leaves = params["num_leaves"]
+    suited = round(leaves * (hurried.get("max_rows", shape.rows) / shape.rows) ** 0.5)
+    return {**hurried, "num_leaves": max(suited, min(leaves, _USUAL_LEAVES))}
+
+
+LIGHTGBM_FAMILY = Family(
+    fit,
+    boosting.seconds,
+    hurry=hurry,
+    slower=boosting.slower,
+    sized=sized,
+    stoppable=True,
+    monotone=True,
+)

@@ -1,0 +1,279 @@
+"""A multilayer perceptron in NumPy, and its optimiser."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from automl.families import Family, Params, Predictor, Shape, Stage, softmax
+from automl.families.tabular import Fold
+from automl.features.design import Design, in_blocks
+from automl.features.matrix import Features
+from automl.storage.archive import Part
+
+MOMENTUM = 0.9
+VARIANCE_MEMORY = 0.99
+MAX_ROTATED_SIZE = 400
+
+
+class RotatedAdam:
+    """AdamW run in the eigenbasis of the gradients' covariance (SOAP, Vyas et al. 2024).
+
+    Tabular inputs are strongly correlated. Rotating them apart lets Adam scale each direction by
+    itself, which takes fewer steps. Plain AdamW sometimes generalises better on noisy targets.
+    """
+
+    def __init__(self, layer: np.ndarray, rotate: bool) -> None:
+        self.layer = layer
+        self.steps = 0
+        self.mean = np.zeros_like(layer)
+        self.variance = np.zeros_like(layer)
+        size = len(layer)
+        self.rotates = rotate and size <= MAX_ROTATED_SIZE
+        self.covariance = np.zeros((size, size) if self.rotates else 0, np.float32)
+        self.basis: np.ndarray | None = None
+        self.next_rotation = 1
+
+    def step(self, gradient: np.ndarray, rate: float, weight_decay: float) -> None:
+        self.steps += 1
+        if self.rotates:
+            self._follow_covariance(gradient)
+        if self.basis is not None:
+            gradient = self.basis.T @ gradient
+        self.mean *= MOMENTUM
+        self.mean += gradient
+        gradient *= gradient
+        gradient += 1e-18
+        self.variance *= VARIANCE_MEMORY
+        self.variance += gradient
+        update = np.sqrt(self.variance, out=gradient)
+        np.divide(self.mean, update, out=update)
+        mean_weight = (1 - MOMENTUM**self.steps) / (1 - MOMENTUM)
+        variance_weight = (1 - VARIANCE_MEMORY**self.steps) / (1 - VARIANCE_MEMORY)
+        update *= rate * variance_weight**0.5 / mean_weight
+        self.layer *= 1 - rate * weight_decay
+        self.layer -= update if self.basis is None else self.basis @ update
+
+    def _follow_covariance(self, gradient: np.ndarray) -> None:
+        if self.steps % 4 == 1:
+            self.covariance *= 0.9
+            self.covariance += gradient @ gradient.T
+        if self.steps < self.next_rotation:
+            return
+        self.next_rotation += min(8 + self.steps // 2, 100)
+        basis = np.linalg.eigh(self.covariance)[1]
+        if self.basis is not None:
+            turn = basis.T @ self.basis
+            self.mean = turn @ self.mean
+            self.variance = (turn * turn) @ self.variance
+        self.basis = basis
+
+
+Loss = Literal["squared", "absolute", "log"]
+MAX_EPOCHS = 400
+MAX_STAGE_OPERATIONS = 1.5e10
+WARM_UP_STEPS = 20
+# The running average gives the last 1 / AVERAGE_POWER of the steps most of its weight. It acts
+# like a decaying learning rate without knowing when training will be stopped.
+AVERAGE_POWER = 6
+
+
+@dataclass
+class Network(Part):
+    """Dense layers with SiLU between them. Each matrix has the bias as its last row."""
+
+    layers: list[np.ndarray]
+    _cast: dict[np.dtype, list[np.ndarray]] = field(default_factory=dict, init=False, repr=False)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        """Raw outputs, in the precision of `x`."""
+        if x.dtype not in self._cast:
+            self._cast[x.dtype] = [layer.astype(x.dtype, copy=False) for layer in self.layers]
+        *hidden, last = self._cast[x.dtype]
+        for layer in hidden:
+            x = x @ layer[:-1]
+            x += layer[-1]
+            x *= _sigmoid(x)
+        return x @ last[:-1] + last[-1]
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    # tanh is vectorised in NumPy and cannot overflow.
+    gate = np.tanh(0.5 * x)
+    gate += 1
+    gate *= 0.5
+    return gate
+
+
+def batch_size(rows: int) -> int:
+    return int(np.clip(rows // 12, 32, 256 if rows < 50_000 else 512))
+
+
+def train_network(
+    x: np.ndarray,
+    y: np.ndarray,
+    *,
+    loss: Loss,
+    weights: np.ndarray | None,
+    params: Params,
+    seed: int,
+) -> Iterator[Network]:
+    """Yield the running average of the weights after each stage of training."""
+    random = np.random.default_rng(seed)
+    sizes = [x.shape[1], *[params["width"]] * params["depth"], y.shape[1]]
+    layers = [_initial_layer(random, inputs, outputs) for inputs, outputs in pairwise(sizes)]
+    layers[-1] *= 0.1
+    optimisers = [RotatedAdam(layer, params.get("rotate", True)) for layer in layers]
+    average = [layer.copy() for layer in layers]
+    if weights is not None:
+        weights = (weights / weights.mean()).astype(np.float32).reshape(len(x), -1)
+
+    batch = min(batch_size(len(x)), len(x))
+    operations = 10 * batch * sum(layer.size for layer in layers)
+    longest_stage = max(4, int(MAX_STAGE_OPERATIONS / operations))
+    shortest_stage = min(WARM_UP_STEPS, max(4, len(x) // batch))
+    sparsity, input_dropout = params.get("sparsity", 0), params.get("input_dropout", 0)
+    step, stage_end = 0, min(shortest_stage, longest_stage)
+    for _ in range(MAX_EPOCHS):
+        order = random.permutation(len(x))
+        for start in range(0, len(x) - batch + 1, batch):
+            rows = order[start : start + batch]
+            step += 1
+            row_weights = None if weights is None else weights[rows]
+            inputs = x[rows]
+            if input_dropout:
+                inputs *= _dropout_mask(random, inputs.shape, input_dropout)
+            gradients = _gradients(
+                layers, inputs, y[rows], row_weights, loss, params["dropout"], random
+            )
+            rate = params["learning_rate"] * min(1, step / WARM_UP_STEPS)
+            for optimiser, gradient in zip(optimisers, gradients, strict=True):
+                optimiser.step(gradient, rate, params["weight_decay"])
+            if sparsity:
+                _shrink_inputs(layers[0][:-1], rate * sparsity)
+            if step % 2 == 0:
+                share = AVERAGE_POWER / (step / 2 + AVERAGE_POWER - 1)
+                for mean, layer in zip(average, layers, strict=True):
+                    mean += share * (layer - mean)
+            if step == stage_end:
+                yield Network([mean.copy() for mean in average])
+                stage_end += min(max(shortest_stage, step // 6), longest_stage)
+
+
+def _initial_layer(random: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:
+    layer = random.standard_normal((inputs + 1, outputs), dtype=np.float32)
+    return layer / np.float32(np.sqrt(inputs + 1))
+
+
+def _shrink_inputs(weights: np.ndarray, amount: float) -> None:
+    """A step of the group lasso: all weights of an input that does not help fall to zero."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", weights, weights))
+    weights *= (1 - amount / np.maximum(lengths, amount))[:, None]
+
+
+def _dropout_mask(random: np.random.Generator, shape: tuple[int, ...], share: float) -> np.ndarray:
+    size, cut = shape[0] * shape[1], round(256 * share)
+    noise = random.bit_generator.random_raw(size // 8 + 1).view(np.uint8)
+    kept = (noise[:size].reshape(shape) >= cut).astype(np.float32)
+    kept *= 256 / (256 - cut)
+    return kept
+
+
+def _gradients(
+    layers: list[np.ndarray],
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    loss: Loss,
+    dropout: float,
+    random: np.random.Generator,
+) -> list[np.ndarray]:
+    inputs, slopes = [x], []
+    for layer in layers[:-1]:
+        active = inputs[-1] @ layer[:-1]
+        active += layer[-1]
+        gate = _sigmoid(active)
+        active *= gate
+        slope = 1 - gate
+        slope *= active
+        slope += gate
+        if dropout:
+            kept = _dropout_mask(random, active.shape, dropout)
+            active *= kept
+            slope *= kept
+        inputs.append(active)
+        slopes.append(slope)
+
+    outputs = inputs[-1] @ layers[-1][:-1] + layers[-1][-1]
+    error = (softmax(outputs) if loss == "log" else outputs) - y
+    if loss == "absolute":
+        error = np.sign(error)
+    if weights is not None:
+        error *= weights
+    error /= len(x)
+    # Denormal numbers, from saturated outputs, would slow every later product a hundredfold.
+    error[np.abs(error) < 1e-12] = 0
+
+    gradients = []
+    for layer, below in zip(reversed(layers), reversed(inputs), strict=True):
+        gradient = np.empty_like(layer)
+        np.matmul(below.T, error, out=gradient[:-1])
+        error.sum(axis=0, out=gradient[-1])
+        gradients.append(gradient)
+        if slopes:
+            error = error @ layer[:-1].T
+            error *= slopes.pop()
+    return gradients[::-1]
+
+
+MAX_INPUT_CELLS = 2**26
+
+
+@dataclass
+class NeuralNetwork(Predictor):
+    design: Design
+    network: Network
+    offset: float
+    scale: float
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        def predict_block(values: np.ndarray) -> np.ndarray:
+            return self.from_design(self.design.apply(values))
+
+        return in_blocks(predict_block, inputs.values, 8 * max(self.network.layers[0].shape))
+
+    def from_design(self, x: np.ndarray) -> np.ndarray:
+        scores = self.network.forward(x).astype(np.float64, copy=False)
+        return softmax(scores) if scores.shape[1] > 1 else self.offset + self.scale * scores
+
+
+def fit(fold: Fold, params: Params) -> Iterator[Stage]:
+    design = Design.fit(fold.x, ramps=params["ramps"])
+    offset, scale = (0.0, 1.0) if fold.classes else fold.target_scale()
+    rows = slice(None, None, len(fold.x) * design.width // MAX_INPUT_CELLS + 1)
+    valid = design.apply(fold.valid.values, np.float32)
+    for network in train_network(
+        design.apply(fold.x.values[rows], np.float32),
+        ((fold.targets()[rows] - offset) / scale).astype(np.float32),
+        loss="log" if fold.classes else params["objective"],
+        weights=None if fold.weights is None else fold.weights[rows],
+        params=params,
+        seed=fold.seed,
+    ):
+        freeze = partial(NeuralNetwork, design, network, offset, scale)
+        yield Stage(in_blocks(freeze().from_design, valid, 8 * params["width"]), freeze)
+
+
+def seconds(shape: Shape, params: Params) -> float:
+    width = params["width"]
+    columns = min(shape.columns, params.get("top_columns") or shape.columns)
+    columns += params.get("crosses", 0) / 2
+    weights = (columns * (2 + params["ramps"] / 2) + (params["depth"] - 1) * width) * width
+    steps = 150 + 5 * shape.rows**0.5
+    return steps * (1.5e-4 + weights * (batch_size(shape.rows) + 1.5 * width) * 1e-10)
+
+
+NEURAL_NETWORK_FAMILY = Family(fit, seconds, patience=3, stoppable=True)

@@ -1,0 +1,164 @@
+"""Wraps a family's fit in the steps that a trial's parameters ask for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from automl.families import Family, Params, Predictor, Stage
+from automl.families.tabular import Fold
+from automl.features import interactions
+from automl.features.interactions import Step
+from automl.features.matrix import Features
+from automl.features.target_encoding import (
+    MAX_COMBINED_COLUMNS,
+    Group,
+    ValueMeans,
+    discrete_columns,
+    find_groups,
+    fit_group_means,
+    fit_means,
+    repeating_numbers,
+)
+from automl.schema.cells import distinct_counts, evenly_spaced
+
+# Categories with more levels than this get target encoding, when a trial asks for it.
+FEW_LEVELS = 4
+MAX_ENCODED_CATEGORIES = 30
+MAX_ENCODED_NUMBERS = 16
+
+_RANKING_ROWS = 10_000
+Memo = dict[Any, Any]
+
+
+@dataclass
+class Prepared(Predictor):
+    """Steps, then a predictor.
+
+    With `log_range`, the predictor gives log(target + log_shift), which is clipped to that range.
+    """
+
+    steps: list[Step]
+    predictor: Predictor
+    log_range: tuple[float, float] | None = None
+    log_shift: float = 0.0
+
+    @property
+    def keeps_training_rows(self) -> bool:
+        return self.predictor.keeps_training_rows
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        for step in self.steps:
+            inputs = step.apply(inputs)
+        return _undo_log(self.predictor.predict(inputs), self.log_range, self.log_shift)
+
+
+def _undo_log(outputs: np.ndarray, limits: tuple[float, float] | None, shift: float) -> np.ndarray:
+    return outputs if limits is None else np.exp(outputs.clip(*limits)) - shift
+
+
+def encodable_categories(x: Features) -> np.ndarray:
+    return np.flatnonzero(x.levels > FEW_LEVELS)
+
+
+def crossable_columns(x: Features) -> np.ndarray:
+    """Numbers that take more than two values."""
+    return np.flatnonzero((x.levels == 0) & (distinct_counts(x.sample(2000)) > 2))
+
+
+def fit_with_recipe(family: Family, fold: Fold, params: Params, memo: Memo) -> Iterator[Stage]:
+    """`memo` keeps, between trials on the same training rows, what does not depend on `params`."""
+    fold, chain = _add_features(family, fold, params, memo)
+    log_range, log_shift = None, 0.0
+    if params.get("balance_classes"):
+        weights = np.ones(len(fold.y)) if fold.weights is None else fold.weights
+        weights = weights / (fold.mean_target()[fold.y] + 1e-12)
+        fold = replace(fold, weights=weights / weights.mean())
+    if params.get("log_target"):
+        log_shift = 0.0 if fold.y.min() > 0 else 0.05 * float(fold.y.mean()) or 1.0
+        fold = replace(fold, y=np.log(fold.y + log_shift))
+        log_range = float(fold.y.min() - (0 if log_shift else 1)), float(fold.y.max() + 1)
+
+    def freeze(stage: Callable[[], Predictor]) -> Predictor:
+        return Prepared(chain, stage(), log_range, log_shift) if chain or log_range else stage()
+
+    for stage in family.fit(fold, params):
+        predictions = _undo_log(stage.predictions, log_range, log_shift)
+        yield Stage(predictions, partial(freeze, stage.freeze))
+
+
+def _add_features(
+    family: Family, fold: Fold, params: Params, memo: Memo
+) -> tuple[Fold, list[Step]]:
+    plain, chain = fold, []
+    width = len(plain.x.levels)
+
+    def remembered(key: str, compute: Callable[[Fold], Any]) -> Any:
+        if key not in memo:
+            memo[key] = compute(plain)
+        return memo[key]
+
+    def best(columns: np.ndarray, count: int) -> np.ndarray:
+        if len(columns) <= count:
+            return columns
+        ranking = remembered("ranking", rank_columns)
+        return ranking[np.isin(ranking, columns)][:count]
+
+    def add(step: Step, own_columns: np.ndarray | None = None) -> None:
+        nonlocal fold
+        x = (
+            step.apply(fold.x)
+            if own_columns is None
+            else interactions.with_columns(fold.x, own_columns)
+        )
+        fold = replace(fold, x=x, valid=step.apply(fold.valid))
+        chain.append(step)
+
+    if fold.x.text is not None and not family.reads_text:
+        add(*remembered("text", interactions.fit_text_score))
+    encoded: list[Group] = []
+    if params.get("target_encoding"):
+        encoded += [(int(j),) for j in best(encodable_categories(plain.x), MAX_ENCODED_CATEGORIES)]
+    if params.get("category_pairs"):
+        columns = best(discrete_columns(plain.x), MAX_COMBINED_COLUMNS)
+        found = remembered("groups", partial(find_groups, columns=columns))
+        encoded += found[: params["category_pairs"]]
+    if encoded:
+        add(*fit_group_means(plain, encoded))
+    if params.get("value_encoding") and len(columns := repeating_numbers(plain.x)):
+        add(*fit_means(plain, ValueMeans(best(columns, MAX_ENCODED_NUMBERS))))
+    if params.get("crosses"):
+        columns = best(crossable_columns(plain.x), interactions.MAX_CROSSED_COLUMNS)
+        if len(columns) > 1:
+            crosses = interactions.draw_crosses(columns, params["crosses"], fold.seed)
+            add(crosses)
+            fold = replace(fold, crosses=sum(len(left) for left, _ in crosses.pairs))
+    if 0 < params.get("top_columns", 0) < width:
+        kept = np.sort(best(np.arange(width), params["top_columns"]))
+        add(interactions.Selection(np.concatenate([kept, np.arange(width, len(fold.x.levels))])))
+    return fold, chain
+
+
+def rank_columns(fold: Fold) -> np.ndarray:
+    """Columns from most to least useful to a small boosted model."""
+    import lightgbm
+
+    from automl.families.tabular.lightgbm import QUIET_AND_REPEATABLE
+
+    rows = evenly_spaced(len(fold.x), _RANKING_ROWS)
+    y = fold.y[rows].astype(float)
+    if fold.classes > 2:
+        # One tree a round, on a random number for each class, instead of a tree for each class.
+        y = np.random.default_rng(fold.seed).permutation(fold.classes)[fold.y[rows]]
+    params: dict[str, float] = {
+        "num_threads": fold.threads,
+        "seed": fold.seed,
+        "force_col_wise": True,
+    }
+    params |= {"learning_rate": 0.15, "feature_fraction": 0.5, "max_bin": 31, "num_leaves": 24}
+    params |= {"min_data_in_leaf": 5}
+    dataset = lightgbm.Dataset(fold.x.values[rows], (y - y.mean()) / (y.std() or 1))
+    booster = lightgbm.train(QUIET_AND_REPEATABLE | params, dataset, 30)
+    return np.argsort(-booster.feature_importance("gain"), kind="stable")

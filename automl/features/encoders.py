@@ -1,0 +1,274 @@
+"""How each type of column becomes numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.features.matrix import MIN_SHARED_ROWS
+from automl.features.text import NGrams
+from automl.schema.cells import Cells, arrow_text, canonical, factorize, spread, take
+from automl.schema.columns import Column
+from automl.schema.locale import Style
+from automl.storage.archive import Part
+
+MOST_LEVELS = 50_000
+_SAMPLE_ROWS = 20_000
+_QUANTILES = np.linspace(0, 1, 21)
+_LARGEST = float(np.finfo(np.float32).max)
+_DAY = np.timedelta64(1, "D")
+
+
+class Coding(Part):
+    """One column's way into `Features.values`."""
+
+    missing: float  # the share of training rows without a value
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What follows the column's name in the name of each output."""
+        return [""]
+
+    @property
+    def level_count(self) -> int:
+        return 0
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        """The outputs, each with one number for each row."""
+        raise NotImplementedError
+
+    def example(self, share: float) -> Any:
+        """A made-up cell, `share` of the way through the usual ones."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class NumberCoding(Coding):
+    """The number less `origin`; a boolean is 0 or 1."""
+
+    missing: float
+    quantiles: list[float]  # evenly spaced, from least to greatest
+    origin: float = 0.0  # set where float32 would spend its digits on what all values share
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        values = column.parse(_sample(cells), style)
+        known = np.sort(values[np.isfinite(values)])
+        positions = np.round(_QUANTILES * (len(known) - 1)).astype(int)
+        quantiles = known[positions].clip(-_LARGEST, _LARGEST).tolist() if len(known) else []
+        coding = cls(1 - len(known) / len(values), quantiles)
+        # Timestamps and serial numbers lose whole units, so they need less of an offset.
+        if coding.relative_offset > (32 if abs(coding.example(0.5)) > 2**24 else 1024):
+            return replace(coding, origin=coding.example(0.5))
+        return coding
+
+    @property
+    def relative_offset(self) -> float:
+        """The median over the spread, or 0 if float32 holds all the digits of the values."""
+        values = np.array(self.quantiles)
+        with np.errstate(over="ignore"):
+            rounded = values.astype(np.float32)
+        if ((rounded == values) | (rounded.astype(str).astype(float) == values)).all():
+            return 0.0
+        return abs(self.example(0.5)) / typical_deviation(values)
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        values = column.parse(cells, style)
+        return [values - self.origin if self.origin else values]
+
+    def show(self, value: float, form: str = "g") -> str:
+        """A value for a message, with enough digits to tell it from the column's others."""
+        return format(value, ".13g" if self.origin else form)
+
+    def example(self, share: float) -> float:
+        return self.quantiles[int(share * len(self.quantiles))] if self.quantiles else 0.0
+
+
+def typical_deviation(values: np.ndarray) -> float:
+    """The median distance from the median of the values that differ from it, if any do."""
+    values = values[np.isfinite(values)]
+    if not len(values) or values.min() == values.max():
+        return np.inf
+    deviations = np.abs(values - np.median(values))
+    return float(np.median(deviations[deviations > 0]))
+
+
+@dataclass(frozen=True)
+class CategoryCoding(Coding):
+    """The position of the cell's canonical spelling in `levels`.
+
+    A rare label may be a person's name or address, and teaches little, so it is no level.
+    """
+
+    missing: float
+    levels: list[str]  # commonest first
+    novel: float  # the share of new rows that can be expected to match no level
+    pooled: bool = False  # whether all other labels share one more code, or count as missing
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        codes, labels = factorize(cells)
+        counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
+        common = np.flatnonzero(counts >= MIN_SHARED_ROWS)
+        # Ties go by spelling, so that the order of the rows does not matter.
+        order = common[pd.array(labels.take(common), dtype="str").argsort()]
+        kept = order[np.argsort(-counts[order], kind="stable")][:MOST_LEVELS]
+        pooled = len(kept) < np.count_nonzero(counts)
+        # These rows would match no level if they had been left out of training.
+        novel = pooled * (counts.sum() - counts[kept][counts[kept] > MIN_SHARED_ROWS].sum())
+        levels = labels.take(kept).to_pylist()
+        return cls(float((codes < 0).mean()), levels, float(novel / len(codes)), bool(pooled))
+
+    @property
+    def level_count(self) -> int:
+        return max(len(self.levels) + self.pooled, 1)
+
+    @property
+    def other_code(self) -> float:
+        """The code of a label that is no level."""
+        return len(self.levels) if self.pooled else np.nan
+
+    @cached_property
+    def codes(self) -> dict[str | None, int]:
+        exact: dict[str | None, int] = {level: code for code, level in enumerate(self.levels)}
+        # Spreadsheets and pandas turn the code 007 into 7.
+        padded = [level for level in self.levels if level[0] == "0" and level.isdecimal()]
+        return {level.lstrip("0") or "0": exact[level] for level in padded[::-1]} | exact
+
+    @cached_property
+    def _loose_codes(self) -> dict[str, int]:
+        return {loosely(level): code for code, level in reversed(list(enumerate(self.levels)))}
+
+    def code(self, label: str | None) -> float:
+        """A canonical label's code. An unseen one may still be a known word in another case."""
+        if (code := self.codes.get(label)) is not None:
+            return code
+        return np.nan if label is None else self._loose_codes.get(loosely(label), self.other_code)
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        if isinstance(cells, list):
+            return [[self.code(canonical(cell)) for cell in cells]]
+        rows, labels = factorize(cells)
+        codes = [self.code(label) for label in labels.to_pylist()]
+        return [np.array([*codes, np.nan], np.float32)[rows]]
+
+    def example(self, share: float) -> str | None:
+        return self.levels[int(share * min(len(self.levels), 8))] if self.levels else None
+
+
+def loosely(label: str) -> str:
+    """A label without its case or full stop, unless it is short enough to be a code."""
+    return label.casefold().removesuffix(".") if len(label) > 2 else label
+
+
+def _since(moments: np.ndarray, unit: str) -> np.ndarray:
+    """Days since the start of the year, month or day."""
+    return (moments - moments.astype(f"datetime64[{unit}]")) / _DAY
+
+
+def _weekday(moments: np.ndarray) -> np.ndarray:
+    return np.floor((moments - np.datetime64("1970-01-05")) / _DAY) % 7
+
+
+def _minutes(moments: np.ndarray) -> np.ndarray:
+    return np.floor((moments - moments.astype("datetime64[D]")) / np.timedelta64(1, "m"))
+
+
+def _months(moments: np.ndarray) -> np.ndarray:
+    return (moments.astype("datetime64[M]") - np.datetime64("1970-01")) / np.timedelta64(1, "M")
+
+
+_PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "month": lambda moments: _months(moments) % 12 + 1,
+    "day": lambda moments: np.floor(_since(moments, "M")) + 1,
+    "weekday": _weekday,
+    "day of year": lambda moments: np.floor(_since(moments, "Y")) + 1,
+    "hour": lambda moments: _minutes(moments) // 60,
+    "minute": lambda moments: _minutes(moments) % 60,
+}
+_PERIODS = {"weekday": 7, "day of year": 365.25, "hour": 24}
+
+
+@dataclass(frozen=True)
+class DateCoding(Coding):
+    """Days since the first training date, then the calendar parts that vary, with their cycles."""
+
+    missing: float
+    origin: str
+    days: float  # the span of the training dates
+    parts: list[str]
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        moments = _on_the_clock(column.parse(_sample(cells), style))
+        known = moments[~np.isnat(moments)]
+        if not len(known):
+            return cls(1.0, "1970-01-01", 0.0, [])
+        parts = [name for name, part in _PARTS.items() if np.ptp(part(known)) > 0]
+        origin = known.min().astype("datetime64[D]")
+        days = float((known.max() - origin) / _DAY)
+        return cls(1 - len(known) / len(moments), str(origin), days, parts)
+
+    @property
+    def suffixes(self) -> list[str]:
+        cycles = [f"{p} {wave}" for p in self.parts if p in _PERIODS for wave in ("sin", "cos")]
+        return ["", *(f" ({name})" for name in self.parts + cycles)]
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        moments = _on_the_clock(column.parse(cells, style))
+        parts = {name: _PARTS[name](moments) for name in self.parts}
+        angles = [parts[name] * (2 * np.pi / _PERIODS[name]) for name in parts if name in _PERIODS]
+        cycles = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+        return [(moments - np.datetime64(self.origin)) / _DAY, *parts.values(), *cycles]
+
+    def example(self, share: float) -> str:
+        return str(np.datetime64(self.origin) + int(share * self.days) * _DAY)
+
+
+@dataclass(frozen=True)
+class TextCoding(Coding):
+    """The logarithm of the text's length; its n-grams go to `Features.text`."""
+
+    missing: float
+    ngrams: NGrams
+
+    @classmethod
+    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+        sample = texts(_sample(cells))
+        return cls(sample.count("") / len(sample), NGrams.fit(sample, len(cells)))
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [" (length)"]
+
+    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+        return [np.log([len(" ".join(text.split())) or np.nan for text in texts(cells)])]
+
+    def example(self, share: float) -> str:
+        return ["This is a good example.", "Not what I wanted at all!"][int(share > 0.5)]
+
+
+CODINGS: dict[str, type[NumberCoding | CategoryCoding | DateCoding | TextCoding]] = {
+    "number": NumberCoding,
+    "boolean": NumberCoding,
+    "category": CategoryCoding,
+    "date": DateCoding,
+    "text": TextCoding,
+}
+
+
+def texts(cells: Cells) -> list[str]:
+    if not isinstance(cells, list):
+        cells = arrow_text(cells).to_pylist()
+    return [cell.strip() if isinstance(cell, str) else canonical(cell) or "" for cell in cells]
+
+
+def _sample(cells: pd.Series) -> pd.Series:
+    return take(cells, spread(len(cells), _SAMPLE_ROWS))
+
+
+def _on_the_clock(moments: pd.DatetimeIndex) -> np.ndarray:
+    return (moments if moments.tz is None else moments.tz_localize(None)).to_numpy()

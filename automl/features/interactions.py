@@ -1,0 +1,101 @@
+"""Steps that add columns to an encoded table or take some away."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from automl.features.matrix import Features
+from automl.storage.archive import Part
+
+if TYPE_CHECKING:
+    from automl.families.tabular import Fold
+
+
+OPERATIONS = (np.add, np.subtract, np.multiply, np.divide)
+MAX_CROSSED_COLUMNS = 20
+
+
+class Step(Part):
+    def apply(self, x: Features) -> Features:
+        raise NotImplementedError
+
+
+def with_columns(x: Features, added: np.ndarray) -> Features:
+    values = np.concatenate([x.values, added], axis=1, dtype=np.float32)
+    return Features(values, np.concatenate([x.levels, np.zeros(added.shape[1], int)]), x.text)
+
+
+@dataclass
+class Selection(Step):
+    columns: np.ndarray
+
+    def apply(self, x: Features) -> Features:
+        values = x.values.take(self.columns, axis=1)
+        return replace(x, values=values, levels=x.levels[self.columns])
+
+
+@dataclass
+class Crosses(Step):
+    """Adds, in float32, one block of columns for each of OPERATIONS; overflow becomes missing."""
+
+    pairs: list[np.ndarray]  # for each operation, the left columns and the right columns
+
+    def apply(self, x: Features) -> Features:
+        with np.errstate(all="ignore"):
+            blocks = [
+                operation(x.values.take(left, axis=1), x.values.take(right, axis=1))
+                for operation, (left, right) in zip(OPERATIONS, self.pairs, strict=True)
+            ]
+        added = np.concatenate(blocks, axis=1)
+        added[np.isinf(added)] = np.nan
+        return with_columns(x, added)
+
+
+@dataclass
+class TextScore(Step):
+    """Adds what a linear model makes of the n-grams, for learners that cannot take them."""
+
+    weights: np.ndarray
+
+    def apply(self, x: Features) -> Features:
+        return with_columns(x, x.text @ self.weights)
+
+
+def draw_crosses(columns: np.ndarray, count: int, seed: int) -> Crosses:
+    """Up to `count` random arithmetic pairs of the columns."""
+    random = np.random.default_rng(seed)
+    pairs = columns[np.array(np.triu_indices(len(columns), 1))]
+    chosen = random.permutation(len(OPERATIONS) * pairs.shape[1])[:count]
+    operations, which = np.divmod(chosen, pairs.shape[1])
+    return Crosses([pairs[:, which[operations == index]] for index in range(len(OPERATIONS))])
+
+
+def fit_text_score(fold: "Fold") -> tuple[TextScore, np.ndarray]:
+    """The step, and the training rows' own scores, each from a fit that did not see the row."""
+    from scipy.sparse.linalg import lsqr
+
+    assert fold.x.text is not None
+    targets = encoded_targets(fold)
+    targets = (targets - targets.mean(axis=0)) / (targets.std() or 1)
+    parts = np.random.default_rng(fold.seed).permutation(len(targets)) % 3
+    scores = np.zeros(targets.shape, np.float32)
+    weights = np.zeros((fold.x.text.shape[1], targets.shape[1]), np.float32)
+    for part in range(3):
+        seen = parts != part
+        text = fold.x.text[seen]
+        fitted = np.column_stack(
+            [lsqr(text, y, damp=0.7, iter_lim=12)[0] for y in targets[seen].T.astype(np.float32)]
+        )
+        scores[~seen] = fold.x.text[~seen] @ fitted
+        weights += fitted / 3
+    return TextScore(weights), scores
+
+
+def encoded_targets(fold: "Fold", most: int = 10) -> np.ndarray:
+    """The columns of the target that are worth encoding: the value, or the commonest classes."""
+    if not fold.classes:
+        offset, scale = fold.target_scale()
+        return (fold.y[:, None] - offset) / scale
+    commonest = np.argsort(-np.bincount(fold.y, minlength=fold.classes), kind="stable")
+    return (fold.y[:, None] == commonest[: 1 if fold.classes == 2 else most]).astype(float)

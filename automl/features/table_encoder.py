@@ -1,0 +1,219 @@
+"""Turns a table into `Features`, the same way when fitting and when predicting."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, combinations
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from automl.features.encoders import (
+    CODINGS,
+    CategoryCoding,
+    Coding,
+    DateCoding,
+    NumberCoding,
+    TextCoding,
+    texts,
+    typical_deviation,
+)
+from automl.features.matrix import Features
+from automl.features.text import side_by_side
+from automl.schema.cells import Cells, across_columns, spread, take
+from automl.schema.columns import Column, Schema
+from automl.schema.locale import Style
+from automl.settings import ReadOptions, Settings
+from automl.storage.archive import Part
+
+_BLOCK_CELLS = 4_000_000
+_LEAST_BLOCK_ROWS = 50_000
+_EXAMPLES = 4
+_PAIRED_ROWS, _MAX_PAIRED_COLUMNS, _MAX_DIFFERENCES = 1000, 32, 16
+
+
+@dataclass(frozen=True)
+class Encoder(Part):
+    schema: Schema  # the columns used
+    codings: list[Coding]  # one for each of them
+    # Pairs of columns, such as an end and a start, that are too close for float32 to subtract.
+    # Their differences are the last outputs.
+    differences: list[tuple[str, str]] = field(default_factory=list)
+
+    @classmethod
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        schema: Schema,
+        options: ReadOptions | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Self:
+        """Learn from the sorted positions `rows`; identifiers and constants are left out."""
+        style = Style(table, options)
+        used = [column for column in schema.columns if column.type in CODINGS]
+        codings: list[Coding] = [
+            CODINGS[c.type].fit(c, take(table[c.name], rows), style) for c in used
+        ]
+        # A difference would let a column act against its constraint.
+        constrained = options.monotone if isinstance(options, Settings) else {}
+        paired = [
+            column
+            for column, coding in zip(used, codings, strict=True)
+            if _is_rounded(coding) and column.name not in constrained
+        ][:_MAX_PAIRED_COLUMNS]
+        return cls(Schema(used), codings, _close_pairs(table, paired, style, rows))
+
+    @cached_property
+    def names(self) -> list[str]:
+        own = [name + suffix for name, coding in self._named for suffix in coding.suffixes]
+        return own + [f"{left} - {right}" for left, right in self.differences]
+
+    @cached_property
+    def sources(self) -> list[str]:
+        own = [name for name, coding in self._named for _ in coding.suffixes]
+        return own + [left for left, _ in self.differences]
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        counts = [coding.level_count for coding in self.codings for _ in coding.suffixes]
+        return np.array(counts + [0] * len(self.differences), np.int32)
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """How many outputs each column has."""
+        return np.array([len(coding.suffixes) for coding in self.codings], int)
+
+    @cached_property
+    def first_outputs(self) -> np.ndarray:
+        """Where each column's own value stands, before any parts of it."""
+        return np.cumsum(self.widths) - self.widths
+
+    @property
+    def _named(self) -> list[tuple[str, Coding]]:
+        return list(zip(self.schema.names, self.codings, strict=True))
+
+    def without(self, names: Collection[str]) -> Self:
+        kept = {name: coding for name, coding in self._named if name not in names}
+        differences = [pair for pair in self.differences if kept.keys() >= set(pair)]
+        return type(self)(self.schema.select(kept), list(kept.values()), differences)
+
+    @cached_property
+    def subtracted(self) -> Schema:
+        """The columns of `differences`."""
+        return self.schema.select(dict.fromkeys(chain.from_iterable(self.differences)))
+
+    def operands(self, table: pd.DataFrame, style: Style) -> dict[str, np.ndarray]:
+        """Those columns in float64, by name."""
+        columns = zip(self.subtracted.columns, self.subtracted.cells(table), strict=True)
+        return {column.name: _in_float64(column, cells, style) for column, cells in columns}
+
+    def subtract(self, operands: Mapping[str, Any]) -> list[Any]:
+        return [operands[left] - operands[right] for left, right in self.differences]
+
+    def encode(
+        self,
+        table: pd.DataFrame,
+        options: ReadOptions | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Features:
+        """Encode the table, or only the rows at the sorted positions `rows`."""
+        values = self.values(table, options, rows)
+        ngrams = [
+            coding.ngrams.encode(texts(take(table[name], rows)))
+            for name, coding in self._named
+            if isinstance(coding, TextCoding)
+        ]
+        text = side_by_side(ngrams) if ngrams else None
+        return Features(values, self.levels, text if text is not None and text.shape[1] else None)
+
+    def values(
+        self, table: pd.DataFrame, options: ReadOptions | None, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`Features.values` alone, a block of rows at a time so that little else is in memory."""
+        style = Style(table, options)
+        step = max(_BLOCK_CELLS // max(len(self.names), 1), _LEAST_BLOCK_ROWS)
+        if rows is not None and len(rows) == len(table):
+            rows = None
+        count = len(table) if rows is None else len(rows)
+        if rows is None and count <= step:
+            return np.ascontiguousarray(self._block(table, style))
+        values = np.empty((count, len(self.names)), np.float32)
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            values[part] = self._block(table.iloc[part if rows is None else rows[part]], style)
+        return values
+
+    def _block(self, table: pd.DataFrame, style: Style) -> np.ndarray:
+        block = np.empty((len(self.names), len(table)), np.float32)
+        encoded = across_columns(
+            lambda coding, column, cells: coding.encode(column, cells, style),
+            len(table),
+            self.codings,
+            self.schema.columns,
+            self.schema.cells(table),
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index, output in enumerate(chain.from_iterable(encoded)):
+                block[index] = output
+            if self.differences:
+                block[-len(self.differences) :] = self.subtract(self.operands(table, style))
+        block[np.isinf(block)] = np.nan
+        return block.T
+
+    def examples(self) -> pd.DataFrame:
+        """A few made-up rows: each column steps through its usual values on its own."""
+        shares = (np.arange(_EXAMPLES) + 0.5) / _EXAMPLES
+        columns = {
+            name: [coding.example(share) for share in np.roll(shares, index)]
+            for index, (name, coding) in enumerate(self._named)
+        }
+        return pd.DataFrame(columns)
+
+    @cached_property
+    def usual_ranges(self) -> np.ndarray:
+        """The least and greatest encoded value of each column that training saw."""
+        ranges = np.tile([[-np.inf], [np.inf]], len(self.codings))
+        for index, coding in enumerate(self.codings):
+            if isinstance(coding, CategoryCoding):
+                ranges[1, index] = len(coding.levels) - 1
+            elif isinstance(coding, NumberCoding) and coding.quantiles:
+                ranges[:, index] = np.take(coding.quantiles, [0, -1]) - coding.origin
+        return ranges
+
+
+def _is_rounded(coding: Coding) -> bool:
+    """Whether a column is far from zero, with more digits than float32 holds."""
+    if isinstance(coding, DateCoding):
+        return bool({"hour", "minute"} & set(coding.parts))
+    return isinstance(coding, NumberCoding) and coding.relative_offset > 4
+
+
+def _in_float64(column: Column, cells: Cells, style: Style) -> np.ndarray:
+    """Numbers as they are, and dates as epoch seconds."""
+    values = column.parse(cells, style)
+    if column.type != "date":
+        return values
+    instants = values if values.tz is None else values.tz_convert(None)
+    return (instants.to_numpy() - np.datetime64("1970")) / np.timedelta64(1, "s")
+
+
+def _close_pairs(
+    table: pd.DataFrame, columns: list[Column], style: Style, rows: np.ndarray | None
+) -> list[tuple[str, str]]:
+    """The pairs whose difference varies by under 512 steps of float32, closest first."""
+    if len(columns) < 2:
+        return []
+    rows = np.arange(len(table)) if rows is None else rows
+    rows = rows[spread(len(rows), _PAIRED_ROWS)]
+    values = {c.name: _in_float64(c, take(table[c.name], rows), style) for c in columns}
+    shares = {}
+    for right, left in combinations(columns, 2):
+        with np.errstate(all="ignore"):
+            difference = values[left.name] - values[right.name]
+            sizes = np.abs(values[left.name][np.isfinite(difference)])
+            if left.type == right.type and len(sizes):
+                shares[left.name, right.name] = typical_deviation(difference) / np.median(sizes)
+    # Below the lower limit is float64's own rounding.
+    close = [pair for pair, share in shares.items() if 2**-50 < share < 2**-14]
+    return sorted(close, key=shares.__getitem__)[:_MAX_DIFFERENCES]

@@ -1,0 +1,198 @@
+"""Out-of-fold target encoding of numbers, categories and their combinations."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from automl.features.interactions import Step, encoded_targets, with_columns
+from automl.features.matrix import MIN_SHARED_ROWS, Features
+from automl.schema.cells import distinct_counts, evenly_spaced
+
+if TYPE_CHECKING:
+    from automl.families.tabular import Fold
+
+
+INNER_FOLDS = 5
+SMOOTHING_ROWS = 10
+KEYS_PER_COLUMN = 2**32
+_FEW_VALUES = 8
+
+
+@dataclass(kw_only=True)
+class KeyedMeans(Step):
+    """Adds the smoothed mean targets and the log count of each of a row's keys.
+
+    `table` has a row for each of the sorted `keys`, and a last row for unseen keys.
+    """
+
+    keys: np.ndarray = field(default_factory=lambda: np.empty(0))
+    table: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def keys_of(self, values: np.ndarray) -> np.ndarray:
+        """(rows, keys), where each column's keys lie above those of the one before."""
+        raise NotImplementedError
+
+    def min_rows(self, index: int) -> int:
+        """The rows that a key in column `index` needs to be stored. One row tells little."""
+        return 2
+
+    @cached_property
+    def _padded_keys(self) -> np.ndarray:
+        return np.append(self.keys, -1)
+
+    def apply(self, x: Features) -> Features:
+        keys = self.keys_of(x.values)
+        found = self.keys.searchsorted(keys)
+        found[self._padded_keys[found] != keys] = -1
+        return with_columns(
+            x, self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
+        )
+
+
+@dataclass
+class ValueMeans(KeyedMeans):
+    """Each exact value of `columns` is a key: its float32 bits, with missing as infinity.
+
+    Prices, fees and codes often mean more than their size says.
+    """
+
+    columns: np.ndarray
+
+    def keys_of(self, values: np.ndarray) -> np.ndarray:
+        cells = values[:, self.columns] + np.float32(0)  # -0.0 has bits of its own
+        cells[np.isnan(cells)] = np.inf
+        return cells.view(np.uint32) + KEYS_PER_COLUMN * np.arange(len(self.columns))
+
+
+def repeating_numbers(x: Features) -> np.ndarray:
+    """Numbers whose values recur, and are too many for a tree to take one by one."""
+    sample = x.sample(20_000)
+    distinct = distinct_counts(sample)
+    return np.flatnonzero((x.levels == 0) & (distinct > _FEW_VALUES) & (distinct < len(sample) / 2))
+
+
+def fit_means(fold: "Fold", step: KeyedMeans) -> tuple[Step, np.ndarray]:
+    """The step, and the training rows' own columns, each from rows outside its inner fold."""
+    targets = encoded_targets(fold, most=4)
+    targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
+    parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
+    all_keys, tables, own = [], [], []
+    for index, row_keys in enumerate(step.keys_of(fold.x.values).T):
+        found, keys = pd.factorize(row_keys, sort=True)
+        cells = found * INNER_FOLDS + parts
+        by_part = np.column_stack(
+            [np.bincount(cells, column, len(keys) * INNER_FOLDS) for column in targets.T]
+        ).reshape(len(keys), INNER_FOLDS, -1)
+        sums = by_part.sum(axis=1)
+        outside = _encode((sums[:, None] - by_part).reshape(len(keys) * INNER_FOLDS, -1))
+        repeated = sums[:, -1] >= step.min_rows(index)
+        all_keys.append(keys[repeated])
+        tables.append(_encode(sums[repeated] * (1 - 1 / INNER_FOLDS)))
+        own.append(outside[cells])
+    step.keys = np.concatenate(all_keys)
+    step.table = np.concatenate([*tables, _encode(np.zeros((1, targets.shape[1])))])
+    return step, np.concatenate(own, axis=1)
+
+
+def _encode(sums: np.ndarray) -> np.ndarray:
+    counts = sums[:, -1:]
+    means = sums[:, :-1] / (counts + SMOOTHING_ROWS)
+    # Coarse counts: an exact one would tell the learner which inner fold a row is in.
+    sizes = np.round(np.log2(np.maximum(counts, 1)))
+    return np.concatenate([means, sizes], axis=1, dtype=np.float32)
+
+
+MAX_SPAN = 20_000  # of a whole-number column; the keys of three such columns stay exact in float64
+MAX_COMBINED_COLUMNS = 14
+_SEARCH_ROWS = 60_000
+
+Group = tuple[int, ...]
+
+
+@dataclass
+class GroupMeans(KeyedMeans):
+    """A key for each group of columns.
+
+    Values of `columns`, less `lows`, are floored and clipped to 0..`spans`; missing is `spans + 1`.
+    `codes @ radices + offsets` gives one key for each group.
+    """
+
+    columns: np.ndarray
+    lows: np.ndarray
+    spans: np.ndarray
+    radices: np.ndarray
+    offsets: np.ndarray
+
+    def keys_of(self, values: np.ndarray) -> np.ndarray:
+        codes = np.floor(values[:, self.columns] - self.lows).clip(0, self.spans)
+        return np.where(np.isnan(codes), self.spans + 1, codes) @ self.radices + self.offsets
+
+    def min_rows(self, index: int) -> int:
+        # A rare combination of columns would point to the rows that have it.
+        combines = np.count_nonzero(self.radices[:, index]) > 1
+        return MIN_SHARED_ROWS if combines else super().min_rows(index)
+
+
+def discrete_columns(x: Features) -> np.ndarray:
+    """Categories, and whole numbers that repeat."""
+    sample = x.sample(5000)
+    distinct = distinct_counts(sample)
+    whole = ~(np.abs(sample - np.round(sample)) > 0).any(axis=0)
+    span = np.fmax.reduce(sample, axis=0) - np.fmin.reduce(sample, axis=0)
+    repeats = whole & (distinct > 1) & (distinct <= len(sample) / 3) & (span < MAX_SPAN)
+    return np.flatnonzero((x.levels > 0) | repeats)
+
+
+def find_groups(fold: "Fold", columns: np.ndarray) -> list[Group]:
+    """Pairs and triples of columns, by how much they explain beyond their single effects."""
+    rows = evenly_spaced(len(fold.x), _SEARCH_ROWS)
+    residual = encoded_targets(fold, most=1)[rows, 0]
+    residual = residual - residual.mean()
+    codes = {
+        int(column): pd.factorize(fold.x.values[rows, column], use_na_sentinel=False)[0]
+        for column in columns[:MAX_COMBINED_COLUMNS]
+    }
+    for code in codes.values():
+        residual -= (np.bincount(code, residual) / (np.bincount(code) + 3 * SMOOTHING_ROWS))[code]
+
+    def gain(group: Group) -> float:
+        key = np.zeros(len(residual), int)
+        for column in group:
+            key = key * (codes[column].max() + 1) + codes[column]
+        if key.max() > 4 * len(key):
+            key = pd.factorize(key)[0]
+        others = np.bincount(key, residual)[key] - residual
+        others /= np.bincount(key)[key] + SMOOTHING_ROWS
+        return max(0, others @ residual) ** 2 / (others @ others + 1e-12)
+
+    gains: dict[Group, float] = {pair: gain(pair) for pair in combinations(sorted(codes), 2)}
+    for pair in sorted(gains, key=gains.__getitem__, reverse=True)[:4]:
+        for column in codes.keys() - set(pair):
+            triple = tuple(sorted([*pair, column]))
+            if triple not in gains and (found := gain(triple)) > gains[pair]:
+                gains[triple] = found
+    return sorted(gains, key=gains.__getitem__, reverse=True)
+
+
+def fit_group_means(fold: "Fold", groups: list[Group]) -> tuple[Step, np.ndarray]:
+    return fit_means(fold, _key_layout(fold.x, groups))
+
+
+def _key_layout(x: Features, groups: list[Group]) -> GroupMeans:
+    columns = np.unique(np.concatenate(groups))
+    values = x.values[:, columns]
+    # One code is left free on each side, for values beyond those seen.
+    lows = np.nan_to_num(np.fmin.reduce(values, axis=0)).astype(float) - 1
+    spans = np.minimum(np.nan_to_num(np.fmax.reduce(values, axis=0)) - lows + 1, MAX_SPAN + 2)
+    radices = np.zeros((len(columns), len(groups)))
+    sizes = np.ones(len(groups))
+    for index, group in enumerate(groups):
+        for position in columns.searchsorted(group):
+            radices[position, index] = sizes[index]
+            sizes[index] *= np.ceil(spans[position]) + 2
+    offsets = np.cumsum(sizes) - sizes
+    return GroupMeans(columns, lows, np.ceil(spans), radices, offsets)

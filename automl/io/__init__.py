@@ -1,0 +1,1 @@
+"""Reads tables from files, URLs, databases and frames, and writes them."""

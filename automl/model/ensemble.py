@@ -1,0 +1,74 @@
+"""How the members of a model combine their predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from automl.families import Predictor, softmax
+from automl.storage.archive import Part
+
+Rule = Literal["mean", "geometric", "majority", "median"]
+# Added before a logarithm, so that no member can rule a class out alone.
+LEAST_PROBABILITY = 1e-5
+# The soft vote counts as this many voters in a majority: it breaks ties and keeps shares above 0.
+SMOOTHING_VOTES = 0.5
+
+
+def combine(
+    rule: Rule,
+    predictions: Sequence[np.ndarray],
+    weights: Sequence[float],
+    min_probability: float = LEAST_PROBABILITY,
+    smoothing_votes: float = SMOOTHING_VOTES,
+) -> np.ndarray:
+    if rule == "median":
+        return np.median(predictions, axis=0)
+    if rule == "geometric":
+        logs = [np.log(member + min_probability) for member in predictions]
+        return softmax(combine("mean", logs, weights))
+    mean = np.zeros(predictions[0].shape)
+    for member, weight in zip(predictions, weights, strict=True):
+        mean += np.float64(weight) * member
+    if rule == "mean":
+        return mean
+    votes = smoothing_votes * mean
+    for member in predictions:
+        votes[np.arange(len(votes)), member.argmax(axis=1)] += 1
+    return votes / votes.sum(axis=1, keepdims=True)
+
+
+@dataclass
+class Member(Part):
+    """One trial's fitted models, which are averaged."""
+
+    name: str
+    family: str
+    params: dict[str, Any]
+    stages: int
+    weight: float
+    predictors: list[Predictor]
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        total = self.predictors[0].predict(inputs).astype(np.float64)
+        for predictor in self.predictors[1:]:
+            total += predictor.predict(inputs)
+        return total / len(self.predictors)
+
+
+@dataclass
+class Vote(Part):
+    rule: Rule
+    members: list[Member]
+    min_probability: float = LEAST_PROBABILITY
+    smoothing_votes: float = SMOOTHING_VOTES
+
+    @property
+    def members_with_training_rows(self) -> list[str]:
+        return [each.name for each in self.members if each.predictors[0].keeps_training_rows]
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        predictions = [member.predict(inputs) for member in self.members]
+        weights = [member.weight for member in self.members]
+        return combine(self.rule, predictions, weights, self.min_probability, self.smoothing_votes)

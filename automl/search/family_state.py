@@ -1,0 +1,139 @@
+"""One family's share of the search: what it has tried, what it costs, and what it tries next."""
+
+import json
+import math
+import random
+import statistics
+import zlib
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from automl.leaderboard.ranking import Entry
+from automl.search.space import Choices, FamilySpace
+from automl.tasks import FINER_FOLDS, FINER_FOLDS_COST, Task
+
+if TYPE_CHECKING:
+    from automl.search.sampler import Proposer
+
+
+MAX_FAILURES = 3
+# Charged for every trial, so that quick families do not flood the leaderboard.
+LEAST_TRIAL_SECONDS = 0.25
+_GUIDED_TRIES, _RANDOM_TRIES = 4, 40
+_KEPT_AT_FIRST, _TRIALS_UNTIL_FREE = 0.75, 60
+_TRIALS_BEFORE_PRUNING, _TRIALS_BEFORE_REFINING = 3, 4
+
+
+class Line:
+    def __init__(self, space: FamilySpace, task: Task, seed: int, timed: bool) -> None:
+        """Unless `timed`, costs are estimates alone, so that no choice depends on a clock."""
+        self.space, self.task, self.timed = space, task, timed
+        self.seed = (seed + zlib.crc32(space.name.encode())) % 2**31
+        self.random = random.Random(self.seed)
+        self.fits = len(task.fits(space.family))
+        self.starts: deque[dict[str, Any]] = deque()
+        self.entries: list[Entry] = []
+        self.tried: set[str] = set()
+        self.spent = 0.0
+        self.best_loss = math.inf
+        self.failures = 0
+        self.slowness: deque[float] = deque(maxlen=5)  # measured over estimated time
+        self.first_losses: deque[float] = deque(maxlen=30)
+        self.proposes = not space.grid and any(
+            not isinstance(each, Choices) or len(each.choices) > 1
+            for each in space.parameters.values()
+        )
+        self._proposer: Proposer | None = None
+        self._told = 0
+
+    @property
+    def retired(self) -> bool:
+        return self.failures >= MAX_FAILURES and self.best_loss == math.inf and not self.space.grid
+
+    def seconds(self, params: dict[str, Any], measured: bool = True) -> float:
+        """What a whole trial is expected to take."""
+        slowness = statistics.median(self.slowness) if self.slowness and measured else 1
+        fits = self.fits * (FINER_FOLDS_COST if params.get(FINER_FOLDS) else 1)
+        return slowness * fits * self.space.family.seconds(self.task.shape, params)
+
+    def normalised(self, params: dict[str, Any]) -> dict[str, Any]:
+        # A user's estimator may have parameters whose names mean something else to the task.
+        return params if self.space.family.foreign else dict(self.task.normalise(params))
+
+    def is_new(self, params: dict[str, Any]) -> bool:
+        return _key(params) not in self.tried
+
+    def begin(self, planned: dict[str, Any], params: dict[str, Any]) -> None:
+        self.tried.add(_key(planned))
+        self.spent += max(self.seconds(params, measured=False), LEAST_TRIAL_SECONDS)
+
+    def record(self, entry: Entry) -> None:
+        """Take the result of a trial that `begin` was told of."""
+        self.entries.append(entry)
+        self.failures += entry.status == "failed"
+        estimate = self.seconds(entry.params, measured=False)
+        if self.timed:
+            self.spent += max(entry.fit_seconds, LEAST_TRIAL_SECONDS)
+            self.spent -= max(estimate, LEAST_TRIAL_SECONDS)
+            ratio = entry.fit_seconds / max(estimate, 1e-3)
+            if entry.status == "timed out":
+                self.slowness.append(ratio * self.fits)
+            elif entry.status == "ok":
+                self.slowness.append(max(1.5 * ratio, 1) if entry.cut_short else ratio)
+        if entry.status == "ok" and _comparable(entry.params):
+            self.best_loss = min(self.best_loss, entry.loss)
+            self.first_losses.append(entry.first_loss)
+
+    def hopeless_above(self, params: dict[str, Any]) -> float:
+        """The first fold's loss beyond which a trial is dropped: worse than most that finished."""
+        too_few = len(self.first_losses) < _TRIALS_BEFORE_PRUNING
+        if self.space.grid or too_few or not _comparable(params):
+            return math.inf
+        best = min(self.first_losses)
+        return max(statistics.median(self.first_losses), best + 0.03 * abs(best))
+
+    def propose(self) -> dict[str, Any] | None:
+        """An untried configuration from Optuna, or None once it keeps repeating itself."""
+        if self._proposer is None:
+            from automl.search.sampler import Proposer
+
+            self._proposer = Proposer(self.space.parameters, self.seed + len(self.entries))
+        for entry in self.entries[self._told :]:
+            if _comparable(entry.params):
+                self._proposer.tell(entry.params, entry.loss)
+        self._told = len(self.entries)
+        # In a small space TPE keeps coming back to its favourites, so chance has the last tries.
+        for attempt in range(_GUIDED_TRIES + _RANDOM_TRIES):
+            guided = attempt < _GUIDED_TRIES
+            proposal = self._proposer.ask(at_random=not guided)
+            params = self.normalised(self._near_the_best(proposal) if guided else proposal)
+            if self.is_new(params):
+                return params
+        self.proposes = False
+        return None
+
+    def _near_the_best(self, proposal: dict[str, Any]) -> dict[str, Any]:
+        """On few results Optuna can only guess, so most of the best configuration is kept."""
+        keep = _KEPT_AT_FIRST * (1 - len(self.entries) / _TRIALS_UNTIL_FREE)
+        if self.best_loss == math.inf or self.space.given or self.random.random() < 0.2:
+            return proposal
+        best = next(entry.params for entry in self.entries if entry.loss == self.best_loss)
+        return {
+            name: best.get(name, value) if self.random.random() < keep else value
+            for name, value in proposal.items()
+        }
+
+    @property
+    def refines_next(self) -> bool:
+        """Once there is something to refine, starts take turns with proposals."""
+        ready = len(self.first_losses) >= _TRIALS_BEFORE_REFINING
+        return self.proposes and ready and len(self.tried) % 2 == 0
+
+
+def _comparable(params: dict[str, Any]) -> bool:
+    """Finer folds train on more rows, so their losses say nothing of other configurations."""
+    return not params.get(FINER_FOLDS)
+
+
+def _key(params: dict[str, Any]) -> str:
+    return json.dumps(params, sort_keys=True, default=repr)

@@ -1,0 +1,81 @@
+"""Makes a model from a leaderboard row and the fold models that the run keeps."""
+
+import pkgutil
+from typing import Any
+
+import numpy as np
+
+from automl.leaderboard.selection import Choice
+from automl.model.base import Card, Model
+from automl.model.ensemble import Member, Vote
+from automl.settings import ColumnOptions, ForecastOptions, Settings
+from automl.storage.folder import RunFolder
+from automl.storage.registry import CALLER_SETTINGS
+from automl.tasks import Task
+
+# Named, not imported: a sweep pays only for the task it runs.
+_MODELS = {
+    "classification": "automl.model.supervised:Classifier",
+    "regression": "automl.model.supervised:Regressor",
+    "clustering": "automl.model.clusterer:Clusterer",
+    "forecasting": "automl.model.forecaster:Forecaster",
+}
+
+
+def build_model(card: Card, vote: Vote, task: Task, predictions: np.ndarray) -> Model:
+    kind: type[Model] = pkgutil.resolve_name(_MODELS[task.name])
+    return kind.build(card, vote, task, predictions)
+
+
+_SHAPE_THE_TASK = {*ColumnOptions.model_fields, *ForecastOptions.model_fields}
+_SHAPE_THE_TASK |= {"metric", "greater_is_better", "threshold", "monotone", "clusters"}
+
+
+def plain_settings(settings: Settings) -> dict[str, Any]:
+    """The options that were given, as JSON values. Functions are kept by name."""
+    names = sorted(settings.model_fields_set - CALLER_SETTINGS)
+    given = {name: getattr(settings, name) for name in names}
+    if callable(metric := given.get("metric")):
+        given["metric"] = f"{metric.__module__}:{getattr(metric, '__qualname__', 'custom')}"
+    return given
+
+
+def gather_vote(folder: RunFolder, choice: Choice, trust: bool) -> Vote:
+    members = [
+        Member(
+            trial.model,
+            trial.family,
+            {name: _storable(value) for name, value in trial.params.items()},
+            trial.stages,
+            choice.weights[trial.model],
+            folder.trial_predictors(trial.model, trust),
+        )
+        for trial in choice.members
+    ]
+    return Vote(choice.rule, members)
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_storable, value))
+    return value if value is None or isinstance(value, str | int | float) else repr(value)
+
+
+def assemble(task: Task, settings: Settings, choice: Choice, vote: Vote) -> Model:
+    kept = {key: value for key, value in plain_settings(settings).items() if key in _SHAPE_THE_TASK}
+    card = Card(
+        choice.entry.model,
+        task.name,
+        task.metric.name,
+        choice.entry.score,
+        task.validation,
+        kept,
+        choice.adjusted,
+    )
+    model = build_model(card, vote, task, choice.predictions)
+    model.custom_metrics = custom_metrics(task, settings)
+    return model
+
+
+def custom_metrics(task: Task, settings: Settings) -> tuple[Any, ...]:
+    return (settings.metric,) * task.metric.is_custom

@@ -1,0 +1,141 @@
+"""A run, as a Python user sees it."""
+
+import html
+import json
+import os
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from automl.errors import StorageError
+from automl.leaderboard import ranking
+from automl.leaderboard.ranking import Entry
+from automl.model.base import Model
+from automl.model.file import load_model
+from automl.storage.folder import RunFolder
+from automl.storage.journal import Verdict
+
+if TYPE_CHECKING:
+    import optuna
+
+    from automl.leaderboard.selection import Choice
+    from automl.storage.snapshot import Job
+
+
+class Run(os.PathLike[str]):
+    """Reads a run folder, whether its sweep has finished, is going on or was killed."""
+
+    def __init__(self, path: Path | str, trust: bool = False) -> None:
+        self.folder = RunFolder.open(path)
+        self.path, self.info, self.trust = self.folder.path, self.folder.info(), trust
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter: what was saved, the guardrails' warnings and each family's best model."""
+        info, table, verdict = self.info, self.leaderboard, self.verdict
+        lines = [f"{self.path}: {info.task}, ranked by {info.metric} over {info.validation}."]
+        if table.empty:
+            return f"<p>{html.escape(lines[0])} No trial has finished yet.</p>"
+        lines += [
+            f"Saved {row.model}: {info.metric} {row.score:.4g}."
+            for row in table[table["selected"]].itertuples()
+        ]
+        if info.metric in verdict.test_scores:
+            lines.append(f"On the test rows: {verdict.test_scores[info.metric]:.4g}.")
+        if info.metric in verdict.baseline_test_scores:
+            lines.append(f"The baseline there: {verdict.baseline_test_scores[info.metric]:.4g}.")
+        lines += [f"Warning ({each['check']}): {each['message']}" for each in self.guardrails]
+        if self.report.exists():
+            lines.append(f"Report: {self.report}")
+        best = table[~table["family"].duplicated() | table["selected"]].dropna(subset="rank")
+        rows = best.loc[:, :"predict_ms"].to_html(
+            index=False, border=0, float_format="{:,.6g}".format
+        )
+        return f"<p>{'<br>'.join(map(html.escape, lines))}</p>{rows}"
+
+    @property
+    def report(self) -> Path:
+        """The run's HTML page."""
+        return self.folder.report_file
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.folder.journal.verdict() or Verdict("", [])
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Every trial, ensemble and skipped family."""
+        trials = self.folder.journal.trials()
+        return list({entry.model: entry for entry in trials + self.verdict.entries}.values())
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """One row a model, best first."""
+        greater_is_better = self.info.greater_is_better
+        return ranking.leaderboard_table(self.entries, greater_is_better, self.verdict.selected)
+
+    @property
+    def by_family(self) -> pd.DataFrame:
+        """Each family's best row; `tied_with_leader` marks those the folds cannot tell apart."""
+        return ranking.by_family(self.leaderboard)
+
+    @property
+    def study(self) -> "optuna.Study":
+        """The trials as an Optuna study, for example for `optuna.visualization.plot_slice`."""
+        from automl.search.sampler import study_of
+
+        began = datetime.fromtimestamp(self.folder.info_file.stat().st_mtime)
+        return study_of(self.entries, self.info.greater_is_better, began)
+
+    @cached_property
+    def model(self) -> Model:
+        return load_model(self.path, self.trust)
+
+    @property
+    def test_scores(self) -> dict[str, float]:
+        """The saved model's scores on `--test` or `--test-fraction`; empty without either."""
+        return self.verdict.test_scores
+
+    @property
+    def baseline_test_scores(self) -> dict[str, float]:
+        """The baseline's scores on the same rows."""
+        return self.verdict.baseline_test_scores
+
+    @property
+    def guardrails(self) -> list[dict[str, Any]]:
+        return json.loads(self.folder.guardrails_file.read_bytes())
+
+    def out_of_fold(self, model: str | None = None) -> pd.DataFrame:
+        """Each validation row's prediction by models that did not train on it."""
+        from automl.storage.snapshot import restore_job
+
+        job = restore_job(self.folder, {}, self.trust)
+        return job.task.validation_table(self.choice(job, model).scored)
+
+    def choice(self, job: "Job", name: str | None = None) -> "Choice":
+        """A leaderboard row with its validation predictions; by default, the saved model's."""
+        from automl.leaderboard.selection import Ensembler
+
+        verdict, trials = self.verdict, self.folder.journal.trials()
+        name = name or verdict.selected
+        needed = [name] if any(trial.model == name for trial in trials) else []
+        if name == verdict.selected:
+            trials = trials[: verdict.chosen_from]
+            needed += [m for entry in verdict.entries if entry.model == name for m in entry.members]
+        kept, predictions = self.folder.kept(trials, job.task)
+        for member in needed:
+            if member in self.folder.damaged:
+                raise StorageError(f"{name} cannot be rebuilt: {self.folder.damaged[member]}")
+            if member not in predictions and name == verdict.selected:
+                raise StorageError(f"{name} cannot be rebuilt: {self.path} has lost {member}.")
+        if not kept:
+            raise StorageError(f"{self.path} keeps no finished trial.")
+        return Ensembler(job.task, kept, predictions, job.settings.max_latency_ms).named(name)
