@@ -10,27 +10,27 @@ from typing import Any
 import joblib
 
 from automl.errors import AutoMLError, SearchError, StorageError, untrusted
-from automl.execution.cross_validate import Outcome, thread_pools
+from automl.execution.cross_validate import TrialResult, thread_pools
 from automl.execution.engine import Engine
 from automl.execution.refit import refit_members
 from automl.io.read import read_table
 from automl.io.write import check_output, write_table
-from automl.leaderboard.ranking import ENSEMBLE, Entry, flat
-from automl.leaderboard.selection import Choice
+from automl.leaderboard.ranking import ENSEMBLE, TrialRecord, flat
+from automl.leaderboard.selection import CandidateModel
 from automl.model.base import Model
-from automl.model.ensemble import Vote
+from automl.model.ensemble import Ensemble
 from automl.model.file import load_model, save_model
 from automl.runtime import Clock, ignoring_warnings, limited_threads, on_interrupt
-from automl.search.candidates import Pool
+from automl.search.candidates import Candidates
 from automl.search.events import Progress
 from automl.search.loop import Reason, SearchLoop
-from automl.search.scheduler import Planner
+from automl.search.scheduler import Scheduler
 from automl.search.space import Space, load_space, names_estimators
 from automl.settings import SearchOptions, Settings
 from automl.storage.archive import DamagedError
-from automl.storage.assembly import assemble, custom_metrics, gather_vote
+from automl.storage.assembly import assemble, custom_metrics, gather_ensemble
 from automl.storage.folder import RunFolder
-from automl.storage.journal import Verdict
+from automl.storage.journal import RunSummary
 from automl.storage.run import Run
 from automl.storage.snapshot import Job, restore_job, store_job, store_plan
 from automl.tasks.planning import plan_task
@@ -109,8 +109,8 @@ class _Saved:
     """The model that a resumed run holds, with its summary and its leaderboard row."""
 
     model: Model
-    verdict: Verdict
-    entry: Entry
+    summary: RunSummary
+    record: TrialRecord
 
 
 class _Sweep:
@@ -122,13 +122,13 @@ class _Sweep:
         self.layout = layout = engine.layout
         self.clock = Clock(started, self.settings.budget)
         self.progress = Progress(self.clock, self.task.metric, self.settings.quiet)
-        self.planner = Planner(
+        self.scheduler = Scheduler(
             space, self.task, self.settings, self.clock, layout.workers, layout.threads
         )
-        self.pool = Pool(self.task, folder, self.settings.max_latency_ms)
-        self.loop = SearchLoop(self.planner, self.pool, self.settings, self.clock)
-        for entry in self.pool.entries:
-            self.progress.count(entry)
+        self.candidates = Candidates(self.task, folder, self.settings.max_latency_ms)
+        self.loop = SearchLoop(self.scheduler, self.candidates, self.settings, self.clock)
+        for record in self.candidates.records:
+            self.progress.count(record)
         self.trust = names_estimators(self.settings)
         self.saved: _Saved | None = None
 
@@ -145,19 +145,19 @@ class _Sweep:
                 return self._finish(self._search())
             except StorageError as error:
                 self.folder.require_in_place()
-                if not self.pool.entries:
+                if not self.candidates.records:
                     raise
                 advice = f"Finished trials are kept: `automl resume {self.folder.path}` goes on."
                 raise StorageError(f"{error} {advice}") from error
 
     def _search(self) -> Reason:
-        self.engine.start(self.loop.dispatch)
+        self.engine.start(self.loop.trial_queue)
         reason = self.loop.run(self.progress, self._checkpoint)
         self.engine.stop()
         if reason in ("time", "interrupt"):
-            for entry in self.loop.dispatch.abandoned():
-                self.pool.add(Outcome(entry))
-                self.planner.record(entry)
+            for record in self.loop.trial_queue.abandoned():
+                self.candidates.add(TrialResult(record))
+                self.scheduler.record(record)
         return reason
 
     def _announce(self, print_findings: bool) -> None:
@@ -181,146 +181,152 @@ class _Sweep:
             self.progress.warn(f"{self.folder.model_file} is damaged, and will be replaced.")
             return
         model.custom_metrics = custom_metrics(self.task, self.settings)
-        card, verdict = model.card, self.folder.journal.verdict() or Verdict("", [])
-        entry = next((each for each in verdict.entries if each.model == card.name), None)
-        if entry is None or entry.score != card.score:
+        metadata, summary = model.metadata, self.folder.journal.summary() or RunSummary("", [])
+        record = next((each for each in summary.records if each.model == metadata.name), None)
+        if record is None or record.score != metadata.score:
             # The sweep was killed between writing the model and its summary.
-            weights = {member.name: member.weight for member in model.vote.members}
-            entry = Entry(card.name, ENSEMBLE, fold_scores=[card.score], members=weights)
-            verdict = Verdict(card.name, [entry], chosen_from=len(self.pool.entries))
-        self.saved = _Saved(model, verdict, entry)
+            weights = {member.name: member.weight for member in model.ensemble.members}
+            record = TrialRecord(
+                metadata.name, ENSEMBLE, fold_scores=[metadata.score], members=weights
+            )
+            summary = RunSummary(metadata.name, [record], chosen_from=len(self.candidates.records))
+        self.saved = _Saved(model, summary, record)
 
-    def _choose(self) -> tuple[Verdict, Choice, Vote]:
+    def _choose(self) -> tuple[RunSummary, CandidateModel, Ensemble]:
         """The best model of the trials so far, without any whose file proves to be damaged."""
-        while self.pool.candidates:
-            ensembles, choice = self.pool.ensembler().all_choices()
+        while self.candidates.kept:
+            ensembles, candidate = self.candidates.selector().all_candidates()
             try:
-                vote = gather_vote(self.folder, choice, self.trust)
+                ensemble = gather_ensemble(self.folder, candidate, self.trust)
             except DamagedError as error:
                 self.folder.require_in_place()
                 self.progress.warn(str(error))
-                for name in self.folder.damaged.keys() & self.pool.predictions.keys():
-                    self.pool.discard(name)
+                for name in self.folder.damaged.keys() & self.candidates.predictions.keys():
+                    self.candidates.discard(name)
                 continue
-            entries = {each.entry.model: each.entry for each in [*ensembles, choice]}
-            verdict = Verdict(choice.entry.model, list(entries.values()))
-            verdict.chosen_from = len(self.pool.entries)
-            return verdict, choice, vote
+            records = {each.record.model: each.record for each in [*ensembles, candidate]}
+            summary = RunSummary(candidate.record.model, list(records.values()))
+            summary.chosen_from = len(self.candidates.records)
+            return summary, candidate, ensemble
         raise StorageError(f"No trial in {self.folder.trials_folder} can be read.")
 
-    def _better_than(self, entry: Entry) -> _Saved | None:
-        """The saved model, unless `entry` should replace it."""
+    def _better_than(self, record: TrialRecord) -> _Saved | None:
+        """The saved model, unless `record` should replace it."""
         if self.saved is None:
             return None
         limit = self.settings.max_latency_ms or float("inf")
         old, new = (
             (each.predict_ms > limit, self.task.metric.loss(each.score))
-            for each in (self.saved.entry, entry)
+            for each in (self.saved.record, record)
         )
         return self.saved if old < new else None
 
     def _checkpoint(self) -> None:
         # A checkpoint is not fitted again on the newest rows, so it replaces no model that was.
-        if not (self.saved and self.saved.verdict.stopped and self.task.refits):
-            verdict, choice, vote = self._choose()
-            if not self._better_than(choice.entry):
-                model = assemble(self.task, self.settings, choice, vote)
-                self._save(model, verdict)
+        if not (self.saved and self.saved.summary.stopped and self.task.refits):
+            summary, candidate, ensemble = self._choose()
+            if not self._better_than(candidate.record):
+                model = assemble(self.task, self.settings, candidate, ensemble)
+                self._save(model, summary)
                 if self.saved:
-                    self.saved = _Saved(model, verdict, choice.entry)
-                    self.pool.spared = set(self.pool.predictions)
+                    self.saved = _Saved(model, summary, candidate.record)
+                    self.candidates.spared = set(self.candidates.predictions)
         # Now, while trials are running, and not in the last second.
         with suppress(Exception):
             importlib.import_module("automl.report.sweep")
 
     def _finish(self, reason: Reason) -> Run:
-        if not self.planner.has_model:
+        if not self.scheduler.has_model:
             self._explain_lack_of_model()
-        verdict, choice, vote = self._choose()
-        kept = self._better_than(choice.entry)
-        verdict.stopped = _STOPPED[reason]
-        verdict.entries += self.planner.skipped(f"{verdict.stopped} before its turn")
-        verdict.notes = self.engine.summary()
-        verdict.notes += self.loop.advice(reason, kept.entry if kept else choice.entry)
+        summary, candidate, ensemble = self._choose()
+        kept = self._better_than(candidate.record)
+        summary.stopped = _STOPPED[reason]
+        summary.records += self.scheduler.skipped(f"{summary.stopped} before its turn")
+        summary.notes = self.engine.summary()
+        summary.notes += self.loop.advice(reason, kept.record if kept else candidate.record)
         if kept:
-            model = self._keep(kept, verdict, choice.entry)
+            model = self._keep(kept, summary, candidate.record)
         else:
-            self._refit(vote, verdict)
-            model = assemble(self.task, self.settings, choice, vote)
-        verdict.notes += filter(None, [model.privacy_note()])
+            self._refit(ensemble, summary)
+            model = assemble(self.task, self.settings, candidate, ensemble)
+        summary.notes += filter(None, [model.privacy_note()])
         if self.task.held_out is not None:
             rows, reading = self.task.held_out, self.settings.reading()
             try:
-                verdict.test_scores = model.evaluate(rows, **reading)
-                verdict.baseline_test_scores = model.baseline_scores(rows, **reading)
+                summary.test_scores = model.evaluate(rows, **reading)
+                summary.baseline_test_scores = model.baseline_scores(rows, **reading)
             except AutoMLError as error:
-                verdict.notes.append(f"The test rows could not be scored: {error}")
-        run = self._save(model, verdict, replace=not kept)
+                summary.notes.append(f"The test rows could not be scored: {error}")
+        run = self._save(model, summary, replace=not kept)
         if kept:
             try:
-                choice = run.choice(self.job)
+                candidate = run.candidate(self.job)
             except StorageError:
                 return run  # its trials are lost, so its predictions and page stay as they are
-        write_table([self.task.validation_table(choice.scored)], self.folder.out_of_fold_file)
-        self._report(run, choice, verdict)
+        write_table([self.task.validation_table(candidate.scored)], self.folder.out_of_fold_file)
+        self._report(run, candidate, summary)
         return run
 
-    def _report(self, run: Run, choice: Choice, verdict: Verdict) -> None:
+    def _report(self, run: Run, candidate: CandidateModel, summary: RunSummary) -> None:
         """The model is saved by now, so no fault in the page may cost the sweep."""
         try:
             from automl.report.sweep import write_sweep_report
 
-            write_sweep_report(run, self.job, choice, self.clock.left() - EXIT_SECONDS)
+            write_sweep_report(run, self.job, candidate, self.clock.left() - EXIT_SECONDS)
         except Exception as error:
-            verdict.notes.append(
+            summary.notes.append(
                 f"The report was not written ({type(error).__name__}: {error}). "
                 "`automl report` tries again."
             )
-            self.folder.journal.add_verdict(verdict)
+            self.folder.journal.add_summary(summary)
 
     def _explain_lack_of_model(self) -> None:
         references = {name for name, each in self.space.families.items() if each.always}
-        if references == self.space.families.keys() and self.pool.candidates:
+        if references == self.space.families.keys() and self.candidates.kept:
             return
-        failures = [entry for entry in self.pool.entries if entry.status == "failed"]
+        failures = [record for record in self.candidates.records if record.status == "failed"]
         if failures:
             cause = f"All trials failed. The first, {failures[0].model}: {failures[0].note}"
         else:
-            notes = [f"{entry.family}: {entry.note}" for entry in self.planner.skipped("no time")]
+            notes = [
+                f"{record.family}: {record.note}" for record in self.scheduler.skipped("no time")
+            ]
             cause = f"No family could be tried. {'; '.join(notes)}"
         raise SearchError(cause)
 
-    def _keep(self, saved: _Saved, verdict: Verdict, new: Entry) -> Model:
-        """Make `verdict` describe the saved model instead of the new one."""
-        old, metric = saved.entry, self.task.metric.name
-        verdict.entries = [entry for entry in verdict.entries if entry.model != old.model] + [old]
-        verdict.selected, verdict.chosen_from = old.model, saved.verdict.chosen_from
-        verdict.notes.append(
+    def _keep(self, saved: _Saved, summary: RunSummary, new: TrialRecord) -> Model:
+        """Make `summary` describe the saved model instead of the new one."""
+        old, metric = saved.record, self.task.metric.name
+        summary.records = [record for record in summary.records if record.model != old.model] + [
+            old
+        ]
+        summary.selected, summary.chosen_from = old.model, saved.summary.chosen_from
+        summary.notes.append(
             f"The model saved earlier is kept: its {metric} is {old.score:.5g}, "
             f"and that of this search's best is {new.score:.5g}."
         )
-        if self.task.refits and not saved.verdict.stopped:
-            self._refit(saved.model.vote, verdict)
+        if self.task.refits and not saved.summary.stopped:
+            self._refit(saved.model.ensemble, summary)
             save_model(saved.model, self.folder.model_file)
         return saved.model
 
-    def _refit(self, vote: Vote, verdict: Verdict) -> None:
+    def _refit(self, ensemble: Ensemble, summary: RunSummary) -> None:
         if self.task.refits:
             families = {name: each.family for name, each in self.space.families.items()}
             seconds = self.clock.left() - self.loop.time_to_save() * 0.7
             if stale := refit_members(
-                self.task, vote.members, families, self.layout.cores, seconds
+                self.task, ensemble.members, families, self.layout.cores, seconds
             ):
-                verdict.notes.append(
+                summary.notes.append(
                     f"Not fitted again on the newest rows, for lack of time: {', '.join(stale)}."
                 )
 
-    def _save(self, model: Model, verdict: Verdict, replace: bool = True) -> Run:
+    def _save(self, model: Model, summary: RunSummary, replace: bool = True) -> Run:
         self.folder.require_in_place()
         if replace:
             save_model(model, self.folder.model_file)
-            self.pool.release_spared()
-        self.folder.journal.add_verdict(verdict)
+            self.candidates.release_spared()
+        self.folder.journal.add_summary(summary)
         run = Run(self.folder.path, self.trust)
         run.model = model
         write_table([flat(run.leaderboard)], self.folder.leaderboard_file)

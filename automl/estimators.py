@@ -25,7 +25,7 @@ from automl.io.read import read_table
 from automl.schema.cells import canonical
 from automl.schema.target import Target
 from automl.settings import ColumnOptions, Settings
-from automl.tasks.dataset import LEAST_ROWS
+from automl.tasks.dataset import MIN_ROWS
 
 _ROLES = {"sample_weight": "weight_column", "groups": "group_column"}
 _PASSED_ON = ("time_budget", "max_trials", "metric", "families", "space", "folds", "workers")
@@ -127,7 +127,7 @@ class _Sweeper(BaseEstimator):
         if not is_frame:
             if isinstance(X, list | tuple) and np.asarray(X, object).ndim == 2:
                 X = pd.DataFrame(X).to_numpy()  # NumPy would make text of numbers beside text
-            least = LEAST_ROWS if reset else 1
+            least = MIN_ROWS if reset else 1
             X = check_array(
                 X,
                 "csr",

@@ -124,10 +124,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for run in every_run:
         if any(run.entrant.is_called(name) for name in options.redo):
             shutil.rmtree(run.folder, ignore_errors=True)
-    outcomes = [] if options.report_only else [complete(run, options.wrap) for run in every_run]
+    results = [] if options.report_only else [complete(run, options.wrap) for run in every_run]
     for group, runs in plans.items():
         report(group, runs, options.out or options.cache / "report")
-    return 0 if all(outcomes) else 1
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import pandas as pd
 from benchmarks.measure import usage
 
 POINTS, HORIZON = 200, 14
-MOST_SECONDS, MOST_BYTES, MOST_GROWTH = 60, 4e9, 1.2
+MAX_SECONDS, MAX_BYTES, MAX_GROWTH = 60, 4e9, 1.2
 
 
 def made_up(series: int) -> pd.DataFrame:
@@ -70,8 +70,8 @@ def main() -> int:
             results.append(measure(series, args.time_budget, Path(folder)))
     (seconds, peak), growth = results[-1], results[-1][1] / results[0][1]
     print(f"{counts[-1] / counts[0]:g} times the series took {growth:.1f} times the memory")
-    linear = growth <= MOST_GROWTH * counts[-1] / counts[0]
-    return 0 if seconds <= MOST_SECONDS and peak <= MOST_BYTES and linear else 1
+    linear = growth <= MAX_GROWTH * counts[-1] / counts[0]
+    return 0 if seconds <= MAX_SECONDS and peak <= MAX_BYTES and linear else 1
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
 from automl.io.write import write_table
 from automl.schema.columns import Schema
@@ -83,7 +83,7 @@ def measure(reader: str, path: Path) -> dict[str, float]:
 
 def one_row_milliseconds() -> float:
     table = make_table(5000)
-    encoder, row = Encoder.fit(table, Schema.infer(table)), table.iloc[:1]
+    encoder, row = TableEncoder.fit(table, Schema.infer(table)), table.iloc[:1]
     times = []
     for _ in range(500):
         start = time.perf_counter()

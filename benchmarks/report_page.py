@@ -21,7 +21,7 @@ import pandas as pd
 import automl
 from benchmarks import many_series
 
-MOST_SECONDS, MOST_BYTES = 1.5, 7e6
+MAX_SECONDS, MAX_BYTES = 1.5, 7e6
 
 
 def made_up(rows: int, classes: int, columns: int = 10) -> pd.DataFrame:
@@ -51,14 +51,14 @@ def sweep(case: str, folder: Path) -> None:
 
 def time_page(folder: Path, seconds: float) -> float:
     import automl.controller  # what a sweep has imported by the time it writes its page
-    from automl.leaderboard.selection import Ensembler
+    from automl.leaderboard.selection import EnsembleSelector
     from automl.storage.snapshot import restore_job
 
     run = automl.Run(folder)
     job = restore_job(run.folder, {})
     kept = run.folder.kept(run.folder.journal.trials())
-    choice = Ensembler(job.task, *kept).named(run.model.card.name)
-    run.model.probe()
+    choice = EnsembleSelector(job.task, *kept).named(run.model.metadata.name)
+    run.model.self_test()
     started = time.perf_counter()
     from automl.report.sweep import write_sweep_report
 
@@ -83,7 +83,7 @@ def main() -> int:
             plain, explained = (fresh.submit(time_page, folder, s).result() for s in (0, math.inf))
             size = automl.Run(folder).report.stat().st_size
             print(f"{case}: {plain:.2f} s, {explained:.2f} s explained, {size / 1e6:.1f} MB")
-            passed &= explained <= MOST_SECONDS and size <= MOST_BYTES
+            passed &= explained <= MAX_SECONDS and size <= MAX_BYTES
     return 0 if passed else 1
 
 

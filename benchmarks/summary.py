@@ -127,6 +127,6 @@ def against_lightgbm(runs: Sequence[Run]) -> pd.DataFrame:
             low, high = losses.difference_interval(
                 run.case, run.predictions(), plain[name].predictions()
             )
-            verdict = "worse" if low > 0 else "better" if high < 0 else "within noise"
-            rows.append((name, str(run.entrant), low, high, verdict))
+            summary = "worse" if low > 0 else "better" if high < 0 else "within noise"
+            rows.append((name, str(run.entrant), low, high, summary))
     return pd.DataFrame(rows, columns=["set", "system", "from", "to", "verdict"])

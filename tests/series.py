@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from automl.families import find_family
-from automl.model.base import Card
-from automl.model.ensemble import Member, Vote
+from automl.model.base import Metadata
+from automl.model.ensemble import Ensemble, Member
 from automl.model.forecaster import Forecaster
 from automl.search.space import built_in_space
 from automl.settings import Settings
@@ -46,5 +46,5 @@ def forecaster(table, name="seasonal_naive", params=None, **options):
     fits = range(len(task.fits(SPACE[name].family)))
     backtests = np.vstack([last_stage(task, name, fit, **params).predictions for fit in fits])
     member = Member(name, name, {}, 1, 1.0, [last_stage(task, name, None, **params).freeze()])
-    card = Card(name, "forecasting", task.metric.name, 0.0, task.validation, {})
-    return Forecaster.build(card, Vote("mean", [member]), task, backtests)
+    metadata = Metadata(name, "forecasting", task.metric.name, 0.0, task.validation, {})
+    return Forecaster.build(metadata, Ensemble("mean", [member]), task, backtests)

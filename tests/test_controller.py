@@ -63,18 +63,18 @@ def test_one_worker_repeats_exactly_and_a_seed_changes_it(tmp_path):
 
 def test_the_trial_count_and_the_target_score_stop_the_search(tmp_path):
     counted = quick_sweep(mixed_table(), tmp_path / "counted", max_trials=2)
-    assert sum(entry.number > 0 for entry in counted.entries) == 2
+    assert sum(record.number > 0 for record in counted.records) == 2
     skipped = counted.leaderboard.query("status == 'skipped'")
     assert len(skipped) >= 7
     assert skipped["note"].str.contains("trial count").all()
     reached = quick_sweep(mixed_table(), tmp_path / "reached", max_trials=500, target_score=0.8)
-    assert "target score" in reached.verdict.stopped
-    assert sum(entry.number > 0 for entry in reached.entries) <= 2
+    assert "target score" in reached.summary.stopped
+    assert sum(record.number > 0 for record in reached.records) <= 2
 
 
 def test_a_budget_too_short_for_anything_still_leaves_a_model(tmp_path):
     run = quick_sweep(mixed_table(), tmp_path, max_trials=None, time_budget=0.001)
-    assert run.verdict.stopped == "the time budget ran out"
+    assert run.summary.stopped == "the time budget ran out"
     assert run.model.evaluate(mixed_table(seed=1))["roc_auc"] > 0.8
 
 
@@ -82,9 +82,9 @@ def test_a_model_that_was_cut_short_far_from_convergence_is_called_so(tmp_path):
     cut = quick_sweep(mixed_table(), tmp_path / "cut", families="lightgbm", time_budget=0.001)
     note = cut.leaderboard.set_index("model")["note"]["lightgbm_1"]
     assert "far from convergence" in note
-    assert "far from convergence: 'lightgbm_1', with 100% of" in cut.verdict.notes[0]
+    assert "far from convergence: 'lightgbm_1', with 100% of" in cut.summary.notes[0]
     whole = quick_sweep(mixed_table(), tmp_path / "whole", families="lightgbm", max_trials=1)
-    assert "convergence" not in " ".join([*whole.leaderboard["note"], *whole.verdict.notes])
+    assert "convergence" not in " ".join([*whole.leaderboard["note"], *whole.summary.notes])
 
 
 @pytest.mark.slow
@@ -95,7 +95,7 @@ def test_a_long_horizon_is_searched_and_beats_seasonal_naive(tmp_path, horizon):
     history = table.groupby("id").head(-horizon)
     options = {"horizon": horizon, "time_budget": 30, "max_trials": 4, "folds": None}
     run = quick_sweep(history, tmp_path, **SERIES, **options)
-    assert sum(entry.number > 0 for entry in run.entries) > 1
+    assert sum(record.number > 0 for record in run.records) > 1
     ours = run.model.predict().sort_values("id", key=lambda ids: ids.astype(int), kind="stable")
     last_day = actual[:, np.arange(horizon) % 24 - horizon - 24]
     errors = [
@@ -119,8 +119,8 @@ def test_a_users_function_ranks_the_models(tmp_path):
 def test_forward_folds_end_in_one_model_of_all_rows(tmp_path):
     table = mixed_table("regression").assign(day=pd.date_range("2020-01-01", periods=300))
     run = quick_sweep(table, tmp_path, time_column="day", test_fraction=0.1)
-    assert [len(member.predictors) for member in run.model.vote.members] == [1] * len(
-        run.model.vote.members
+    assert [len(member.predictors) for member in run.model.ensemble.members] == [1] * len(
+        run.model.ensemble.members
     )
     expected = run.model.evaluate(table.tail(30))["rmse"]
     assert run.test_scores["rmse"] == pytest.approx(expected)

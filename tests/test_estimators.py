@@ -37,7 +37,7 @@ def test_a_raw_frame_is_taken_as_it_is_and_left_unchanged():
     )
     fitted = AutoMLClassifier(**QUICK).fit(table, targets["binary"], groups=np.arange(300) // 3)
     assert scores.min() > 0.9 and table.equals(before)
-    assert "together" in fitted.model_.card.validation
+    assert "together" in fitted.model_.metadata.validation
     assert fitted.predict(table).tolist() == fitted.model_.predict(table).tolist()
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from automl.errors import listing
-from automl.features.encoders import CategoryCoding, Coding, NumberCoding
-from automl.features.table_encoder import Encoder
+from automl.features.encoders import CategoryEncoder, ColumnEncoder, NumberEncoder
+from automl.features.table_encoder import TableEncoder
 from automl.schema.cells import canonical, spread
 from automl.schema.locale import hints
 
@@ -16,7 +16,7 @@ _NOTABLE_SHIFT = 0.25
 _MIN_ROWS_FOR_SHIFT = 8
 
 
-def drift_warnings(encoder: Encoder, table: pd.DataFrame, encoded: np.ndarray) -> list[str]:
+def drift_warnings(encoder: TableEncoder, table: pd.DataFrame, encoded: np.ndarray) -> list[str]:
     """Notes on rows left out of the file, and on columns that are unlike the training data."""
     rows = spread(len(table), DRIFT_ROWS)
     values, (low, high) = encoded[rows][:, encoder.first_outputs], encoder.usual_ranges
@@ -24,7 +24,7 @@ def drift_warnings(encoder: Encoder, table: pd.DataFrame, encoded: np.ndarray) -
     unusual = ~((low <= values) & (values <= high)).all(axis=0) | (len(rows) >= _MIN_ROWS_FOR_SHIFT)
     warnings = []
     for index in np.flatnonzero(unusual):
-        cells, coding = table[encoder.schema.columns[index].name], encoder.codings[index]
+        cells, coding = table[encoder.schema.columns[index].name], encoder.encoders[index]
         if warning := _warning(cells, rows, values[:, index].astype(float), coding):
             warnings.append(warning)
     if (more := len(warnings) - _MAX_WARNINGS) > 0:
@@ -32,9 +32,11 @@ def drift_warnings(encoder: Encoder, table: pd.DataFrame, encoded: np.ndarray) -
     return hints(table).get("notes", []) + warnings
 
 
-def _warning(column: pd.Series, rows: np.ndarray, values: np.ndarray, coding: Coding) -> str | None:
+def _warning(
+    column: pd.Series, rows: np.ndarray, values: np.ndarray, coding: ColumnEncoder
+) -> str | None:
     missing = np.isnan(values)
-    if isinstance(coding, CategoryCoding):
+    if isinstance(coding, CategoryEncoder):
         missing |= values == coding.other_code
         labels = map(canonical, column.array[rows[missing]] if missing.any() else ())
         unseen = [label for label in labels if label is not None]
@@ -52,7 +54,7 @@ def _warning(column: pd.Series, rows: np.ndarray, values: np.ndarray, coding: Co
             f"Column {column.name!r} is missing in {blanks / len(values):.0%} of rows, "
             f"against {coding.missing:.0%} in training."
         )
-    if isinstance(coding, NumberCoding) and coding.quantiles and not missing.all():
+    if isinstance(coding, NumberEncoder) and coding.quantiles and not missing.all():
         return _number_warning(str(column.name), values[~missing], coding)
     return None
 
@@ -63,7 +65,7 @@ def _exceeds(count: int, rows: int, expected: float) -> bool:
     return bool(count / rows > expected + chance + _NOTABLE_SHARE)
 
 
-def _number_warning(name: str, values: np.ndarray, coding: NumberCoding) -> str | None:
+def _number_warning(name: str, values: np.ndarray, coding: NumberEncoder) -> str | None:
     # Rounded as the values were, so that ties stay ties.
     quantiles = (np.array(coding.quantiles) - coding.origin).astype(np.float32).astype(float)
 

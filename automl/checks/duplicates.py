@@ -8,11 +8,11 @@ import pandas as pd
 
 from automl.schema.cells import factorize, take
 from automl.schema.columns import Column, Schema
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 from automl.settings import ReadOptions
 
 _NOTABLE_SHARE = 0.01
-_LEAST_COPIES = 5
+_MIN_COPIES = 5
 _TIMES_CHANCE = 2
 _MAX_COPIES_OF_A_ROW = 10
 _MIN_BLOCK_ROWS = 30
@@ -25,13 +25,13 @@ def count_repeats(table: pd.DataFrame) -> int:
     return _repeats(hashes)
 
 
-def find_copies(table: pd.DataFrame, schema: Schema, rows: np.ndarray) -> np.ndarray | None:
+def find_duplicates(table: pd.DataFrame, schema: Schema, rows: np.ndarray) -> np.ndarray | None:
     """A code for each of `rows`, shared by identical ones, if they repeat far beyond chance."""
 
     def columns() -> Iterator[np.ndarray]:
         return (_keys(take(table[name], rows)) for name in schema.names)
 
-    notable = max(_NOTABLE_SHARE * len(rows), _LEAST_COPIES)
+    notable = max(_NOTABLE_SHARE * len(rows), _MIN_COPIES)
     hashes = _hashes(columns(), len(rows), notable)
     if (repeats := _repeats(hashes)) < notable:
         return None
@@ -52,7 +52,7 @@ def find_overlap(
     options: ReadOptions,
 ) -> np.ndarray:
     """A mask of the `rows` that are also in `test`, but for those that repeat by nature."""
-    styles, count = (Style(table, options), Style(test, options)), len(rows)
+    styles, count = (Locale(table, options), Locale(test, options)), len(rows)
 
     def keys(column: Column) -> np.ndarray:
         # Parsed, since the two files may differ in format, locale and the digits that they keep.
@@ -74,7 +74,7 @@ def find_overlap(
     overlap = np.zeros(count, bool)
     if not found:
         return overlap
-    if repeated < _NOTABLE_SHARE or find_copies(table, features, rows) is not None:
+    if repeated < _NOTABLE_SHARE or find_duplicates(table, features, rows) is not None:
         overlap = (tested[ours] > 0) & (trained[ours] <= _MAX_COPIES_OF_A_ROW)
     if names:
         # Identifiers tell rows apart that are alike, unless each file numbers its own rows.
@@ -98,12 +98,12 @@ def _rounded(cells: pd.Series) -> pd.Series:
     return pd.Series(np.ldexp(np.round(fractions * 2**31), exponents - 31))
 
 
-def join_groups(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
+def join_groups(groups: np.ndarray, duplicates: np.ndarray) -> np.ndarray:
     """Groups merged wherever they share a copied row, unless that leaves too few to split."""
     merged = groups
     while True:
         before = merged
-        for links in (copies, groups):
+        for links in (duplicates, groups):
             least = np.full(links.max() + 1, merged.max())
             np.minimum.at(least, links, merged)
             merged = least[links]

@@ -8,13 +8,13 @@ import pandas as pd
 
 from automl.checks.quality import likely_marker
 from automl.errors import Finding, listing
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.schema.cells import factorize, spread, take
 from automl.schema.columns import Schema
 from automl.settings import ColumnOptions
 
 _ROWS_PER_BIN = 8
-_MOST_BINS = 200
+_MAX_BINS = 200
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ def bins_of(values: np.ndarray, is_category: bool) -> np.ndarray:
     elif len(present):
         ordered = np.sort(present)
         edges = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-        most = int(np.clip(len(present) // _ROWS_PER_BIN, 2, _MOST_BINS))
+        most = int(np.clip(len(present) // _ROWS_PER_BIN, 2, _MAX_BINS))
         if len(edges) > most:
             # A bin for each of the commonest values, even next to a spike such as zero.
             cuts = ordered[np.linspace(0, len(ordered) - 1, most, dtype=int)]
@@ -76,7 +76,7 @@ def explained(bins: np.ndarray, y: np.ndarray) -> float:
 
 
 _SAMPLE_ROWS = 5000
-_LEAST_ROWS = 20  # with fewer, a perfect match may be luck
+_MIN_ROWS = 20  # with fewer, a perfect match may be luck
 _RARE_CLASS_ROWS = 100
 _COPY_OF_CLASSES = 0.95  # explained share; about one row in a hundred may disagree
 _COPY_OF_AMOUNTS = 0.9995  # rank correlation
@@ -101,7 +101,7 @@ class Evidence:
     def gather(
         cls,
         table: pd.DataFrame,
-        encoder: Encoder,
+        encoder: TableEncoder,
         rows: np.ndarray,
         y: np.ndarray,
         options: ColumnOptions,
@@ -127,7 +127,7 @@ def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list
     findings: list[Finding] = []
     dropped: list[str] = []
     y = evidence.y
-    if len(y) < _LEAST_ROWS:
+    if len(y) < _MIN_ROWS:
         return findings, dropped
     for name, values in evidence.columns.items():
         score, is_category = evidence.scores[name], name in evidence.categories
@@ -160,7 +160,7 @@ def find_order(
 ) -> list[Finding]:
     """Whether an identifier, or a row's place in the file, predicts the target."""
     findings = []
-    if len(evidence.y) < 2 * _LEAST_ROWS:
+    if len(evidence.y) < 2 * _MIN_ROWS:
         return []
     for column in schema.columns:
         if column.type == "identifier":
@@ -221,7 +221,7 @@ def _suspect(evidence: Evidence, name: str) -> str | None:
 def _is_copy(values: np.ndarray, y: np.ndarray, is_category: bool, score: float) -> bool:
     known = ~np.isnan(values)
     x, y = values[known].astype(np.float64), y[known]
-    if len(x) < _LEAST_ROWS or np.ptp(y) == 0:
+    if len(x) < _MIN_ROWS or np.ptp(y) == 0:
         return False
     if y.dtype.kind == "f" and not is_category:
         # Rows that share the commonest amount, often zero, would agree in rank by themselves.

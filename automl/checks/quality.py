@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from automl.errors import Finding, listing
-from automl.features.encoders import CategoryCoding, loosely
-from automl.features.table_encoder import Encoder
+from automl.features.encoders import CategoryEncoder, loosely
+from automl.features.table_encoder import TableEncoder
 from automl.schema.columns import Schema
-from automl.schema.locale import Style, hints
+from automl.schema.locale import Locale, hints
 from automl.schema.target import Target
 from automl.settings import ColumnOptions
 
 _FEW_ROWS = 100
-_MOST_SPELLINGS = 500
+_MAX_SPELLINGS = 500
 _RARE_ROWS = 10
 _IMBALANCE = 0.2  # the rarest class's rows over the commonest's
 _MARKER = re.compile(r"-1|-?9{2,}|-9|-[1-9]0{2,}|-?9{2,}[78]|-?9{2,}\.9+")
@@ -23,10 +23,10 @@ _MARKER = re.compile(r"-1|-?9{2,}|-9|-[1-9]0{2,}|-?9{2,}[78]|-?9{2,}\.9+")
 def check_reading(table: pd.DataFrame, schema: Schema, options: ColumnOptions) -> list[Finding]:
     """Whatever the reader skipped, and cells that are neither values nor known markers."""
     findings = [Finding("layout", [], note) for note in hints(table).get("notes", [])]
-    style = Style(table, options)
+    locale = Locale(table, options)
     for column in schema.columns:
         if column.lenient and column.type in ("number", "boolean", "date"):
-            reading = column.read(table[column.name], style)
+            reading = column.read(table[column.name], locale)
             message = (
                 f"Column {column.name!r} holds {column.type}s, but {_rows(reading.unread_rows)} "
                 f"other text, which counts as missing: {listing(reading.unread, 3)}. Correct "
@@ -36,12 +36,12 @@ def check_reading(table: pd.DataFrame, schema: Schema, options: ColumnOptions) -
     return findings
 
 
-def check_spellings(encoder: Encoder, target: Target | None) -> list[Finding]:
+def check_spellings(encoder: TableEncoder, target: Target | None) -> list[Finding]:
     """Labels that differ only in case or a full stop, and so were probably meant as one."""
     labels = {
         name: coding.levels
-        for name, coding in zip(encoder.schema.names, encoder.codings, strict=True)
-        if isinstance(coding, CategoryCoding) and len(coding.levels) <= _MOST_SPELLINGS
+        for name, coding in zip(encoder.schema.names, encoder.encoders, strict=True)
+        if isinstance(coding, CategoryEncoder) and len(coding.levels) <= _MAX_SPELLINGS
     }
     if target is not None and target.classes is not None:
         labels[target.name] = list(map(str, target.classes))

@@ -8,14 +8,14 @@ import pandas as pd
 from automl.checks.leakage import Evidence, bins_of, correlation, explained, find_leaks
 from automl.checks.quality import check_markers
 from automl.errors import DataError, Finding
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.schema.cells import spread
 from automl.settings import Settings
 from automl.timeseries.layout import Layout, Rows
 from automl.timeseries.observations import Observations
 
 SAMPLE_ROWS = 5000
-FEWEST_SERIES = 20
+MIN_SERIES = 20
 # How closely a column's changes must follow the target's for a match to count as a leak. Across
 # series the bar is higher, since anything that grows with a series' size matches the target.
 FOLLOWS_WITHIN_SERIES, FOLLOWS_ACROSS_SERIES = 0.3, 0.9
@@ -32,7 +32,7 @@ def check_columns(
 
     def gather(names: list[str], chosen: np.ndarray) -> Evidence:
         sample = chosen[spread(len(chosen), SAMPLE_ROWS)]
-        encoder = Encoder.fit(table, layout.schema.select(names), settings, sample)
+        encoder = TableEncoder.fit(table, layout.schema.select(names), settings, sample)
         return Evidence.gather(table, encoder, sample, y[sample], settings)
 
     markers = check_markers(gather([each.name for each in layout.covariates], valued).markers)
@@ -41,7 +41,7 @@ def check_columns(
     # Whole series, so that each has enough rows to compare.
     numbers = pd.unique(series[valued])
     numbers = numbers[
-        spread(len(numbers), max(len(numbers) * SAMPLE_ROWS // len(valued), FEWEST_SERIES))
+        spread(len(numbers), max(len(numbers) * SAMPLE_ROWS // len(valued), MIN_SERIES))
     ]
     evidence = gather(known, valued[np.isin(series[valued], numbers)])
     leaks, dropped = _leaks(evidence, series[evidence.rows], times[evidence.rows], settings)

@@ -61,10 +61,10 @@ def run_retrain(args: argparse.Namespace) -> None:
     if result.comparison is not None:
         print_table(result.comparison)
         print()
-    card, seconds = result.model.card, time.monotonic() - args.started
+    metadata, seconds = result.model.metadata, time.monotonic() - args.started
     for line in [
         *result.notes,
-        f"Retrained {card.name} in {seconds:.1f} s, {card.metric} {show(card.score)} "
-        f"over {card.validation}: {args.out}",
+        f"Retrained {metadata.name} in {seconds:.1f} s, {metadata.metric} {show(metadata.score)} "
+        f"over {metadata.validation}: {args.out}",
     ]:
         print(printable(line))

@@ -84,28 +84,28 @@ def _pairs(values: dict[str, object]) -> str:
 
 def print_summary(run: "Run") -> None:
     """The best of each family, and what was saved."""
-    table, verdict, best = run.leaderboard, run.verdict, set(run.by_family["model"])
+    table, summary, best = run.leaderboard, run.summary, set(run.by_family["model"])
     shown = table["model"].isin(best) | table["selected"] | (table["family"] == "ensemble")
     print_rows(run, table[shown])
     for title, found in run.model.tables().items():
         print(f"\n{printable(title)}")
         print_table(found)
     saved = table[table["selected"]].iloc[0]
-    trials = sum(entry.number > 0 for entry in run.entries)
-    print(f"\nStopped after {count(trials, 'trial')}: {verdict.stopped}.")
+    trials = sum(record.number > 0 for record in run.records)
+    print(f"\nStopped after {count(trials, 'trial')}: {summary.stopped}.")
     print(
         f"Saved {saved['model']}, {run.info.metric} {show(saved['score'])}: {run.folder.model_file}"
     )
     tested = {
-        "On the test rows": verdict.test_scores,
-        "The baseline there": verdict.baseline_test_scores,
+        "On the test rows": summary.test_scores,
+        "The baseline there": summary.baseline_test_scores,
     }
     for label, scores in tested.items():
         if shown_scores := {name: score for name, score in scores.items() if name in table.columns}:
             print(printable(f"{label}: {_pairs({**shown_scores})}"))
     if (threshold := getattr(run.model, "threshold", 0.5)) != 0.5:
         print(f"A row is positive from a probability of {threshold:.4g}; --threshold changes it.")
-    for note in verdict.notes:
+    for note in summary.notes:
         print(printable(note))
     if run.report.exists():
         print(printable(f"Report: {run.report}"))

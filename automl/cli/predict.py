@@ -87,7 +87,8 @@ def run_future(args: argparse.Namespace) -> None:
     model = load_model(args.model)
     if not isinstance(model, Forecaster):
         raise SettingsError(
-            f"{args.model} is a {model.card.task} model. Only a sweep with --horizon has a future."
+            f"{args.model} is a {model.metadata.task} model. "
+            "Only a sweep with --horizon has a future."
         )
     write_table([model.future(**options)], args.out)
 

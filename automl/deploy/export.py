@@ -20,16 +20,16 @@ from automl.errors import (
 from automl.execution.refit import for_each_member, on_all_rows, on_folds
 from automl.io.read import read_table
 from automl.io.write import check_output
-from automl.leaderboard.ranking import ENSEMBLE, Entry
-from automl.leaderboard.selection import Choice, Ensembler
+from automl.leaderboard.ranking import ENSEMBLE, TrialRecord
+from automl.leaderboard.selection import CandidateModel, EnsembleSelector
 from automl.model.base import Model
-from automl.model.ensemble import Member, Vote
+from automl.model.ensemble import Ensemble, Member
 from automl.model.file import load_model
-from automl.model.validation import check_parts
+from automl.model.validation import check_components
 from automl.search.space import built_in_space, load_space, names_estimators
 from automl.settings import ExportOptions, ReadOptions
 from automl.storage.archive import DamagedError, damaged
-from automl.storage.assembly import assemble, gather_vote
+from automl.storage.assembly import assemble, gather_ensemble
 from automl.storage.run import Run
 from automl.storage.snapshot import Job, read_snapshot, restore_job
 
@@ -54,8 +54,8 @@ class _Export:
     trust: bool
 
     @cached_property
-    def picker(self) -> "Picker":
-        return Picker(self.source, self.trust, self.options.workers)
+    def selector(self) -> "ModelSelector":
+        return ModelSelector(self.source, self.trust, self.options.workers)
 
     def run(self) -> list[str]:
         options, out, form = self.options, self.options.out, self.options.chosen_format
@@ -65,19 +65,20 @@ class _Export:
             raise StorageError(f"{out} already exists. Give --out a new or empty folder.")
         check_output(out, self.source, options.data, kind="folder" if form == "mlflow" else "model")
         model, notes = self._model()
-        card = model.card
+        metadata = model.metadata
         if out is not None:
             write = {"automl": self._automl, "onnx": self._onnx, "mlflow": self._mlflow}[form]
             notes += write(model, out)
             size = sum(file.stat().st_size for file in [out, *out.rglob("*")] if file.is_file())
-            wrote = (
-                f"Wrote {card.name}, {card.metric} {card.score:.5g}: {out} ({size / 1e6:.2f} MB)"
-            )
+            score = f"{metadata.metric} {metadata.score:.5g}"
+            wrote = f"Wrote {metadata.name}, {score}: {out} ({size / 1e6:.2f} MB)"
             notes.insert(0, wrote)
         if options.tracking_uri:
             from automl.deploy.mlflow import log_run
 
-            notes.append(log_run(self.picker.run, model, options.tracking_uri, options.experiment))
+            notes.append(
+                log_run(self.selector.run, model, options.tracking_uri, options.experiment)
+            )
         return [*notes, note] if (note := model.privacy_note()) else notes
 
     def _model(self) -> tuple[Model, list[str]]:
@@ -90,9 +91,9 @@ class _Export:
                 )
             return model, []
         started = time.monotonic()
-        model = self.picker.model(options.model, options.refit)
-        notes = list(self.picker.folder.damaged.values())
-        if not self.picker.finished:
+        model = self.selector.model(options.model, options.refit)
+        notes = list(self.selector.folder.damaged.values())
+        if not self.selector.finished:
             notes.append("The sweep has not finished, so this is from its trials so far.")
         if options.refit:
             notes.append(
@@ -115,14 +116,14 @@ class _Export:
         from automl.deploy.onnx import check_convertible, unconvertible_members, write_onnx
 
         tabular = check_convertible(model)
-        if names := unconvertible_members(model.vote):
+        if names := unconvertible_members(model.ensemble):
             raise SettingsError(f"ONNX cannot express {listing(names)}.\n{self._offer(model)}")
         rows = None
         reading: ReadOptions = self.options
         if self.options.data is not None:
             rows = read_table(self.options.data, reading)
         elif self.source.is_dir():
-            rows, reading = self.picker.table, self.picker.reading
+            rows, reading = self.selector.table, self.selector.reading
         notes = [write_onnx(tabular, out, rows, reading)]
         if rows is None:
             notes.append("To check it on real rows too, pass --data FILE.")
@@ -131,18 +132,19 @@ class _Export:
     def _offer(self, model: Model) -> str:
         if not self.source.is_dir():
             return "Export from the run folder to be offered an ensemble without them."
-        if (choice := self.picker.convertible()) is None:
+        if (candidate := self.selector.convertible()) is None:
             return "No other trial converts either: sweep more families, or use --format mlflow."
+        saved, offered = model.metadata, candidate.record
         return (
-            f"The best ensemble that converts has {model.card.metric} {choice.entry.score:.5g}, "
-            f"against {model.card.score:.5g}. To export it, pass --model {choice.entry.model}."
+            f"The best ensemble that converts has {saved.metric} {offered.score:.5g}, "
+            f"against {saved.score:.5g}. To export it, pass --model {offered.model}."
         )
 
 
 CONVERTIBLE = "onnx_ensemble"
 
 
-class Picker:
+class ModelSelector:
     def __init__(self, path: Path, trust: bool, workers: int | None) -> None:
         self.run, self.trust, self.workers = Run(path, trust), trust, workers
         self.folder = self.run.folder
@@ -168,38 +170,42 @@ class Picker:
 
     def model(self, name: str | None, refit: bool = False) -> Model:
         """The row `name`, or the winner. `refit` fits each member once, on all rows."""
-        if self.finished and name in (None, self.run.verdict.selected):
+        if self.finished and name in (None, self.run.summary.selected):
             model = self.run.model
         else:
-            choice, vote = self._gather(name)
-            model = assemble(self.job.task, self.job.settings, choice, vote)
+            candidate, ensemble = self._gather(name)
+            model = assemble(self.job.task, self.job.settings, candidate, ensemble)
             refit = refit or self.job.task.refits
         if refit:
-            model.vote.members = on_all_rows(self.job.task, model.vote.members, self.workers)
+            model.ensemble.members = on_all_rows(
+                self.job.task, model.ensemble.members, self.workers
+            )
         return model
 
-    def convertible(self) -> Choice | None:
+    def convertible(self) -> CandidateModel | None:
         """The greedy ensemble of the trials that ONNX can express, if there are any."""
         from automl.deploy.onnx.members import converts
 
         kept, predictions = self.folder.kept(self.folder.journal.trials(), self.job.task)
         built_in = built_in_space(type(self.job.task)).families
         converting: dict[str, bool] = {}
-        for entry in kept:
-            if entry.family in built_in and entry.family not in converting:
+        for record in kept:
+            if record.family in built_in and record.family not in converting:
                 with suppress(DamagedError):
-                    predictors = self.folder.trial_predictors(entry.model, False)
-                    converting[entry.family] = all(map(converts, predictors))
-        sound = [entry for entry in kept if entry.model not in self.folder.damaged]
-        trials = [entry for entry in sound if converting.get(entry.family)]
-        if not any(entry.number for entry in trials):
+                    predictors = self.folder.trial_predictors(record.model, False)
+                    converting[record.family] = all(map(converts, predictors))
+        sound = [record for record in kept if record.model not in self.folder.damaged]
+        trials = [record for record in sound if converting.get(record.family)]
+        if not any(record.number for record in trials):
             return None
-        ensembler = Ensembler(self.job.task, trials, predictions, self.job.settings.max_latency_ms)
-        choice = ensembler.greedy()
-        choice.entry.model = CONVERTIBLE
-        return choice
+        selector = EnsembleSelector(
+            self.job.task, trials, predictions, self.job.settings.max_latency_ms
+        )
+        candidate = selector.greedy()
+        candidate.record.model = CONVERTIBLE
+        return candidate
 
-    def _gather(self, name: str | None) -> tuple[Choice, Vote]:
+    def _gather(self, name: str | None) -> tuple[CandidateModel, Ensemble]:
         while True:
             trials, unreadable = self.folder.journal.trials(), len(self.folder.damaged)
             try:
@@ -209,48 +215,54 @@ class Picker:
                 if len(self.folder.damaged) == unreadable:
                     raise
 
-    def _gather_from(self, trials: list[Entry], name: str | None) -> tuple[Choice, Vote]:
+    def _gather_from(
+        self, trials: list[TrialRecord], name: str | None
+    ) -> tuple[CandidateModel, Ensemble]:
         task = self.job.task
         kept, predictions = self.folder.kept(trials, task)
-        ensembler = Ensembler(task, kept, predictions, self.job.settings.max_latency_ms)
-        entries = {entry.model: entry for entry in self.run.entries}
-        if not kept or (name is None and not any(entry.number for entry in kept)):
+        selector = EnsembleSelector(task, kept, predictions, self.job.settings.max_latency_ms)
+        records = {record.model: record for record in self.run.records}
+        if not kept or (name is None and not any(record.number for record in kept)):
             raise StorageError(f"No trial of {self.run.path} has finished yet.")
         if name is None:
-            choice = ensembler.all_choices()[1]
+            candidate = selector.all_candidates()[1]
         elif name == CONVERTIBLE:
             if (found := self.convertible()) is None:
                 raise SettingsError(f"No trial of {self.run.path} can be written as ONNX.")
-            choice = found
-        elif name in entries and name not in predictions and entries[name].family != ENSEMBLE:
-            return self._fit_again(entries[name])
+            candidate = found
+        elif name in records and name not in predictions and records[name].family != ENSEMBLE:
+            return self._fit_again(records[name])
         else:
             try:
-                choice = ensembler.named(name)
+                candidate = selector.named(name)
             except SettingsError:
-                hint = did_you_mean(name, entries)
+                hint = did_you_mean(name, records)
                 raise SettingsError(f"{name!r} is not on the leaderboard.{hint}") from None
-        vote = gather_vote(self.folder, choice, self.trust)
+        ensemble = gather_ensemble(self.folder, candidate, self.trust)
         try:
-            check_parts(vote)
+            check_components(ensemble)
         except ValueError as error:
             raise damaged(f"A trial of {self.run.path}", error) from error
-        return choice, vote
+        return candidate, ensemble
 
-    def _fit_again(self, entry: Entry) -> tuple[Choice, Vote]:
+    def _fit_again(self, record: TrialRecord) -> tuple[CandidateModel, Ensemble]:
         """The run keeps the models of its better trials only."""
-        if entry.status in ("failed", "skipped"):
-            raise SettingsError(f"{entry.model} has no model; it is {entry.status}: {entry.note}")
+        if record.status in ("failed", "skipped"):
+            raise SettingsError(
+                f"{record.model} has no model; it is {record.status}: {record.note}"
+            )
         task, settings = self.job.task, self.job.settings
         families = built_in_space(type(task)).families
-        if entry.family not in families:
+        if record.family not in families:
             if names_estimators(settings) and not self.trust:
-                raise untrusted(f"{entry.model} is a custom estimator, which would be run.")
+                raise untrusted(f"{record.model} is a custom estimator, which would be run.")
             families = load_space(task, settings).families
-        member = Member(entry.model, entry.family, entry.params, entry.stages, 1.0, [])
-        family = families[entry.family].family
+        member = Member(record.model, record.family, record.params, record.stages, 1.0, [])
+        family = families[record.family].family
         [(member, scored, predictions)] = for_each_member(
             partial(on_folds, task, family), [member], 1
         )
-        choice = Ensembler(task, [scored], {scored.model: predictions}).single(scored.model)
-        return choice, Vote("mean", [member])
+        candidate = EnsembleSelector(task, [scored], {scored.model: predictions}).single(
+            scored.model
+        )
+        return candidate, Ensemble("mean", [member])

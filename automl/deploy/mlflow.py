@@ -18,13 +18,13 @@ from automl.families import Family
 from automl.families.tabular.estimator import Estimator
 from automl.files import atomic_path
 from automl.io.sources import describe_source
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.model.base import Model
 from automl.model.file import MODEL_FILE, load_model
 from automl.model.interface import Interface, interface_of
 from automl.runtime import ignoring_warnings
 from automl.schema.columns import Column
-from automl.storage.archive import parts_in
+from automl.storage.archive import components_in
 from automl.storage.run import Run
 
 _ONLY_FOR_SWEEPS = {"optuna", "plotly", "ray"}
@@ -53,7 +53,7 @@ def write_pyfunc(model: Model, out: Path) -> None:
     from mlflow.exceptions import MlflowException
     from mlflow.pyfunc import save_model
 
-    custom = any(isinstance(part, Estimator) for part in parts_in(model.vote))
+    custom = any(isinstance(part, Estimator) for part in components_in(model.ensemble))
     with (
         atomic_path(out, folder=True) as partial,
         tempfile.TemporaryDirectory() as scratch,
@@ -86,7 +86,7 @@ def _requirements(model: Model) -> list[str]:
 
     needed = [line for line in metadata.requires("automl-sweeper") or () if "extra ==" not in line]
     names = {re.split(r"[^\w-]", line)[0] for line in needed} - _ONLY_FOR_SWEEPS
-    for home in {type(part).__module__ for part in parts_in(model.vote)}:
+    for home in {type(part).__module__ for part in components_in(model.ensemble)}:
         for family in vars(sys.modules[home]).values():
             for module in family.needs[1:] if isinstance(family, Family) else ():
                 names.update(metadata.packages_distributions()[module])
@@ -136,19 +136,19 @@ def log_run(run: Run, model: Model, uri: str, experiment: str) -> str:
     # By default, MLflow tries a server that is down for several minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     shown = describe_source(uri)
-    entries = [entry for entry in run.entries if entry.status != "skipped"]
+    records = [record for record in run.records if record.status != "skipped"]
     try:
         client = MlflowClient(uri)
         found = client.get_experiment_by_name(experiment)
         experiment_id = found.experiment_id if found else client.create_experiment(experiment)
-        card, name = model.card, run.path.resolve().name
-        tags = {"task": card.task, "validation": card.validation, "selected": card.name}
+        metadata, name = model.metadata, run.path.resolve().name
+        tags = {"task": metadata.task, "validation": metadata.validation, "selected": metadata.name}
         parent = client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
         status = "FAILED"
         try:
-            _log(client, parent, card.settings, [(card.metric, card.score, 0)])
-            for entry in entries:
-                _log_entry(client, experiment_id, parent, entry)
+            _log(client, parent, metadata.settings, [(metadata.metric, metadata.score, 0)])
+            for record in records:
+                _log_record(client, experiment_id, parent, record)
             with tempfile.TemporaryDirectory() as scratch:
                 write_pyfunc(model, Path(scratch, "model"))
                 client.log_artifacts(parent, scratch)
@@ -160,19 +160,19 @@ def log_run(run: Run, model: Model, uri: str, experiment: str) -> str:
     except Exception as error:
         cause = " ".join(str(error).replace(uri, shown).split())[:800]
         raise StorageError(f"Cannot log to {shown}: {cause}") from None
-    return f"Logged {len(entries)} rows to {shown}; the model is runs:/{parent}/model"
+    return f"Logged {len(records)} rows to {shown}; the model is runs:/{parent}/model"
 
 
-def _log_entry(client: Any, experiment_id: str, parent: str, entry: Entry) -> None:
-    tags = {"mlflow.parentRunId": parent, "family": entry.family, "status": entry.status}
-    tags |= {"note": entry.note} if entry.note else {}
-    run_id = client.create_run(experiment_id, tags=tags, run_name=entry.model).info.run_id
-    values = entry.metrics | {"fit_seconds": entry.fit_seconds, "predict_ms": entry.predict_ms}
+def _log_record(client: Any, experiment_id: str, parent: str, record: TrialRecord) -> None:
+    tags = {"mlflow.parentRunId": parent, "family": record.family, "status": record.status}
+    tags |= {"note": record.note} if record.note else {}
+    run_id = client.create_run(experiment_id, tags=tags, run_name=record.model).info.run_id
+    values = record.metrics | {"fit_seconds": record.fit_seconds, "predict_ms": record.predict_ms}
     metrics = [(name, value, 0) for name, value in values.items()]
-    metrics += [("fold_score", score, fold) for fold, score in enumerate(entry.fold_scores, 1)]
-    weights = {f"weight.{member}": weight for member, weight in entry.members.items()}
-    _log(client, run_id, entry.params | weights, metrics)
-    client.set_terminated(run_id, _STATUS.get(entry.status, "KILLED"))
+    metrics += [("fold_score", score, fold) for fold, score in enumerate(record.fold_scores, 1)]
+    weights = {f"weight.{member}": weight for member, weight in record.members.items()}
+    _log(client, run_id, record.params | weights, metrics)
+    client.set_terminated(run_id, _STATUS.get(record.status, "KILLED"))
 
 
 def _log(

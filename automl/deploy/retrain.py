@@ -14,10 +14,10 @@ from automl.errors import AutoMLError, DataError, SearchError, untrusted
 from automl.execution.refit import family_of_member, for_each_member, on_all_rows, on_folds
 from automl.io.read import read_table
 from automl.io.write import check_output
-from automl.leaderboard.ranking import ENSEMBLE, Entry
-from automl.leaderboard.selection import Choice
+from automl.leaderboard.ranking import ENSEMBLE, TrialRecord
+from automl.leaderboard.selection import CandidateModel
 from automl.model.base import Model
-from automl.model.ensemble import Member, Vote, combine
+from automl.model.ensemble import Ensemble, Member, combine
 from automl.model.file import load_model
 from automl.model.interface import Interface, interface_of
 from automl.model.supervised import Classifier
@@ -50,17 +50,17 @@ def retrain(
     check_output(given.out, None if given.only_if_better else model, data, given.test)
     old = model if isinstance(model, Model) else load_model(model, trust)
     may_call = given.metric or trust or old.custom_metrics
-    if ":" in str(old.card.settings.get("metric")) and not may_call:
+    if ":" in str(old.metadata.settings.get("metric")) and not may_call:
         raise untrusted(
             f"Unless --metric names another, this would import and call the model's metric, "
-            f"{old.card.settings['metric']}."
+            f"{old.metadata.settings['metric']}."
         )
     interface, table = interface_of(old), read_table(data, given)
     settings = _settings(old, interface, table, given)
     task = plan_task(table, settings)
     if isinstance(old, Classifier) and isinstance(task, Classification) and task.classes == 2:
         # Only the metric that chose a threshold may move it.
-        tunes = task.fixed_threshold is None and task.metric.name == old.card.metric
+        tunes = task.fixed_threshold is None and task.metric.name == old.metadata.metric
         if not tunes and old.threshold != task.fixed_threshold:
             task.fixed_threshold = old.threshold
             settings = settings.model_copy(update={"threshold": old.threshold})
@@ -83,8 +83,8 @@ def _settings(
     interface.schema.cells(table)  # names any absent column
     # How the old file was written, and which of its rows were held out, says nothing of this one.
     stale = {*ReadOptions.model_fields, "test_fraction"}
-    values = {name: value for name, value in old.card.settings.items() if name not in stale}
-    values |= {"task": old.card.task} | interface.learned_settings()
+    values = {name: value for name, value in old.metadata.settings.items() if name not in stale}
+    values |= {"task": old.metadata.task} | interface.learned_settings()
     if old.custom_metrics:
         values["metric"] = old.custom_metrics[0]
     if isinstance(old, Classifier) and old.target.positive is not None:
@@ -106,28 +106,28 @@ def _settings(
 
 
 def _is_own_metric(metric: Any, old: Model) -> bool:
-    return getattr(metric, "__name__", str(metric).rpartition(":")[2]) == old.card.metric
+    return getattr(metric, "__name__", str(metric).rpartition(":")[2]) == old.metadata.metric
 
 
 def _fit(old: Model, task: Task, settings: Settings) -> Model:
     """On folds, as in a sweep: so the score, threshold and intervals are those of the new data."""
 
-    def fit(member: Member, cancelled: threading.Event) -> tuple[Member, Entry, np.ndarray]:
+    def fit(member: Member, cancelled: threading.Event) -> tuple[Member, TrialRecord, np.ndarray]:
         return on_folds(task, family_of_member(task, member), member, cancelled)
 
-    fitted = for_each_member(fit, old.vote.members, settings.workers)
+    fitted = for_each_member(fit, old.ensemble.members, settings.workers)
     members, trials, outputs = map(list, zip(*fitted, strict=True))
-    rule, adjusted = old.vote.rule, old.card.adjusted
+    rule, adjusted = old.ensemble.rule, old.metadata.adjusted
     weights = {member.name: member.weight for member in members}
     predictions = combine(rule, outputs, list(weights.values()))
     scored = task.adjust(predictions) if adjusted else predictions
-    entry = Entry(old.card.name, ENSEMBLE)
-    entry.record_scores(task.scores(scored), task.metric.name)
+    record = TrialRecord(old.metadata.name, ENSEMBLE)
+    record.record_scores(task.scores(scored), task.metric.name)
     # A model that was exported with --refit stays as small.
-    if task.refits or all(len(member.predictors) == 1 for member in old.vote.members):
+    if task.refits or all(len(member.predictors) == 1 for member in old.ensemble.members):
         members = on_all_rows(task, members, settings.workers)
-    choice = Choice(entry, rule, trials, weights, predictions, scored, adjusted)
-    return assemble(task, settings, choice, Vote(rule, members))
+    candidate = CandidateModel(record, rule, trials, weights, predictions, scored, adjusted)
+    return assemble(task, settings, candidate, Ensemble(rule, members))
 
 
 def _compare(
@@ -151,13 +151,13 @@ def _judge(result: Retraining, task: Task, only_if_better: bool) -> None:
     metric, scores = task.metric, result.comparison.set_index("metric")
     old, new = scores.reindex([metric.name]).iloc[0][["old", "new"]]
     if np.isnan(old) or np.isnan(new):
-        passes, verdict = False, f"The two models cannot be compared by {metric.name}."
+        passes, summary = False, f"The two models cannot be compared by {metric.name}."
     else:
         passes = metric.loss(new) <= metric.loss(old)
         word = "as good" if new == old else "better" if passes else "worse"
-        verdict = (
+        summary = (
             f"The new model is {word} on the test rows: {metric.name} {new:.5g} against {old:.5g}."
         )
     if only_if_better and not passes:
-        raise SearchError(f"{verdict} Nothing was written.")
-    result.notes.append(verdict)
+        raise SearchError(f"{summary} Nothing was written.")
+    result.notes.append(summary)

@@ -7,24 +7,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from automl.execution.cross_validate import Outcome, Trial, run_trial
+from automl.execution.cross_validate import TrialResult, TrialSpec, run_trial
 from automl.leaderboard.ranking import Status
 from automl.tasks import Task
 
 _IDLE_SECONDS = 0.02
 
 
-class TrialQueue(Protocol):
+class TrialSource(Protocol):
     """What an executor needs of a search. Its methods are called from any thread."""
 
     closed: threading.Event
     inbox: queue.Queue[Any]  # takes a line for the user, or an exception that ends the sweep
     has_hung: bool
 
-    def take(self, foreign_allowed: bool, node: str, memory: float, slots: float) -> Trial | None:
+    def take(
+        self, custom_allowed: bool, node: str, memory: float, slots: float
+    ) -> TrialSpec | None:
         """The next trial, if it fits beside those that `node` is running."""
 
-    def deliver(self, outcome: Outcome, peak_bytes: float = 0) -> None: ...
+    def deliver(self, result: TrialResult, peak_bytes: float = 0) -> None: ...
 
     def fail(self, name: str, status: Status, note: str) -> None: ...
 
@@ -40,7 +42,7 @@ class Executor(Protocol):
 
     finished: int  # trials that it has run, references aside
 
-    def start(self, trials: TrialQueue) -> None:
+    def start(self, trials: TrialSource) -> None:
         """Returns at once."""
 
     def stop(self) -> None:
@@ -51,7 +53,7 @@ class Executor(Protocol):
 class ThreadExecutor:
     """Runs trials on threads of this process. The learners release the GIL for their heavy work.
 
-    `active` says how many of the threads should work now, and `foreign_allowed` whether they may
+    `active` says how many of the threads should work now, and `custom_allowed` whether they may
     run a user's estimator, so that they can fill in for another executor.
     """
 
@@ -60,10 +62,10 @@ class ThreadExecutor:
     memory: float = math.inf
     slots: float = math.inf  # trials at once on this machine, other executors' included
     active: Callable[[], float] = lambda: math.inf
-    foreign_allowed: Callable[[], bool] = lambda: True
+    custom_allowed: Callable[[], bool] = lambda: True
     finished: int = 0
 
-    def start(self, trials: TrialQueue) -> None:
+    def start(self, trials: TrialSource) -> None:
         for index in range(self.workers):
             # Daemons, so that a fit stuck in native code cannot hold the sweep past its time.
             threading.Thread(
@@ -73,15 +75,15 @@ class ThreadExecutor:
     def stop(self) -> None:
         """A thread cannot be killed. It drops its trial at the learner's next stage."""
 
-    def _work(self, trials: TrialQueue, index: int) -> None:
+    def _work(self, trials: TrialSource, index: int) -> None:
         try:
             while not trials.closed.is_set():
                 if index >= self.active():
                     trials.closed.wait(5 * _IDLE_SECONDS)
-                elif trial := trials.take(self.foreign_allowed(), "", self.memory, self.slots):
-                    outcome = run_trial(self.task, trial, trials.closed)
+                elif trial := trials.take(self.custom_allowed(), "", self.memory, self.slots):
+                    result = run_trial(self.task, trial, trials.closed)
                     self.finished += trial.number > 0 and not trials.closed.is_set()
-                    trials.deliver(outcome)
+                    trials.deliver(result)
                     # The next choice sees this result, which makes a single worker repeatable.
                     trials.wait_until_recorded()
                 else:

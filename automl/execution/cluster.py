@@ -18,7 +18,7 @@ _CONNECT_SECONDS = 3
 # A node that is slower to answer is checked by its workers, as one that joins later is.
 _ANSWER_SECONDS = 10
 # Each batch in flight is held in this machine's memory too.
-_MOST_IN_FLIGHT = 64
+_MAX_IN_FLIGHT = 64
 _loaded: dict[str, Callable[[Any], Any]] = {}
 
 
@@ -107,7 +107,7 @@ def map_on_ray(
             # In a list, or Ray would unpack the model anew for every batch.
             waiting.append(task.remote([shared], batch))
             cpus = ray.cluster_resources().get("CPU", 0)  # a cluster may grow
-            while len(waiting) > min(cpus + 1, _MOST_IN_FLIGHT):
+            while len(waiting) > min(cpus + 1, _MAX_IN_FLIGHT):
                 yield _result(ray.get(waiting.popleft()))
         while waiting:
             yield _result(ray.get(waiting.popleft()))

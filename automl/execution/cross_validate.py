@@ -15,7 +15,7 @@ import numpy as np
 import threadpoolctl
 
 from automl.families import Family, Predictor, Stage
-from automl.leaderboard.ranking import Entry, Status
+from automl.leaderboard.ranking import Status, TrialRecord
 from automl.metrics.classification import cross_fitted_best
 from automl.runtime import Clock
 from automl.storage.archive import write_archive
@@ -23,7 +23,7 @@ from automl.tasks import Task
 
 # A stage counts as better only if it lowers the loss by this share. The first loss counts too, or
 # a target that can be learned perfectly would never stop improving.
-LEAST_PROGRESS = 1e-4
+MIN_PROGRESS = 1e-4
 # A fit that is cut short is far from convergence if its loss would have fallen by this share more.
 FAR_FROM_CONVERGENCE = 0.05
 # Stages grow, and machines are busy at times.
@@ -34,7 +34,7 @@ class Stopped(Exception):
     """Training ended before every fold had a model."""
 
 
-class Hopeless(Exception):
+class TrialPruned(Exception):
     """The first fit was so poor that the others are not worth running."""
 
 
@@ -69,7 +69,7 @@ def _stale(losses: list[float], patience: int) -> bool:
     if len(losses) <= patience:
         return False
     before = min(losses[:-patience])
-    return not min(losses[-patience:]) < before - LEAST_PROGRESS * (before + losses[0] / 3)
+    return not min(losses[-patience:]) < before - MIN_PROGRESS * (before + losses[0] / 3)
 
 
 def _expected_fall(losses: np.ndarray) -> float:
@@ -104,10 +104,10 @@ class Training:
         self.cut_short = False
         self.losses: list[list[float]] = []  # by stage, then by fold
 
-    def run(self, hopeless_above: float, must_finish: bool) -> None:
+    def run(self, prune_above: float, must_finish: bool) -> None:
         self._run_first_fit()
-        if self.first_loss > hopeless_above and len(self.fits) > 1:
-            raise Hopeless
+        if self.first_loss > prune_above and len(self.fits) > 1:
+            raise TrialPruned
         if not must_finish and self._time_for(0) > self.clock.left():
             raise Stopped
         totals: list[float] = []
@@ -205,7 +205,7 @@ _PACKING_SHARE = 0.08
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialSpec:
     number: int
     family_name: str
     family: Family
@@ -213,12 +213,12 @@ class Trial:
     planned: dict[str, Any]
     seconds: float = math.inf
     threads: int = 1
-    hopeless_above: float = math.inf
+    prune_above: float = math.inf
     must_finish: bool = False  # it gives a model even if that takes longer than `seconds`
 
-    def entry(self, status: Status = "ok", note: str = "") -> Entry:
+    def record(self, status: Status = "ok", note: str = "") -> TrialRecord:
         name = f"{self.family_name}_{self.number}" if self.number else self.family_name
-        return Entry(
+        return TrialRecord(
             name,
             self.family_name,
             status,
@@ -231,8 +231,8 @@ class Trial:
 
 
 @dataclass
-class Outcome:
-    entry: Entry
+class TrialResult:
+    record: TrialRecord
     predictions: np.ndarray | None = None
     models: bytes = b""  # an archive of the fitted predictors
 
@@ -246,32 +246,35 @@ def thread_pools() -> threadpoolctl.ThreadpoolController:
 
 
 def run_trial(
-    task: Task, trial: Trial, cancelled: threading.Event, now: Callable[[], float] = time.monotonic
-) -> Outcome:
+    task: Task,
+    trial: TrialSpec,
+    cancelled: threading.Event,
+    now: Callable[[], float] = time.monotonic,
+) -> TrialResult:
     """Never raises: a learner's error is the trial's result."""
     # OpenMP's setting belongs to the calling thread, so each trial sets its own.
     # BLAS's is the whole process's, and a sweep that has ended has restored it.
     if not cancelled.is_set():
         thread_pools().limit(limits=trial.threads)
     clock = Clock(now(), trial.seconds * (1 - _PACKING_SHARE), now=now)
-    outcome = Outcome(entry := trial.entry())
+    result = TrialResult(record := trial.record())
     try:
         with np.errstate(all="ignore"):
-            _train(task, trial, outcome, clock, cancelled)
-    except Hopeless:
-        entry.status, entry.note = "pruned", "stopped after a poor first fold"
+            _train(task, trial, result, clock, cancelled)
+    except TrialPruned:
+        record.status, record.note = "pruned", "stopped after a poor first fold"
     except Stopped:
-        entry.status, entry.note = "timed out", "not enough time for all folds"
+        record.status, record.note = "timed out", "not enough time for all folds"
     except Exception as error:
-        entry.status = "failed"
-        entry.note = f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
-    entry.fit_seconds = clock.elapsed()
-    entry.worker = f"{socket.gethostname()}:{os.getpid()}"
-    return outcome if entry.status == "ok" else Outcome(entry)
+        record.status = "failed"
+        record.note = f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
+    record.fit_seconds = clock.elapsed()
+    record.worker = f"{socket.gethostname()}:{os.getpid()}"
+    return result if record.status == "ok" else TrialResult(record)
 
 
 def _train(
-    task: Task, trial: Trial, outcome: Outcome, clock: Clock, cancelled: threading.Event
+    task: Task, trial: TrialSpec, result: TrialResult, clock: Clock, cancelled: threading.Event
 ) -> None:
     view, order = task.validated_as(trial.params)
 
@@ -279,36 +282,36 @@ def _train(
         # A generator, so that a fold's rows are not copied until that fold starts.
         yield from view.train(trial.family, trial.params, index, trial.threads)
 
-    entry = outcome.entry
+    record = result.record
     sources = [(stages(index), points) for index, points in enumerate(view.fits(trial.family))]
     training = Training(view, sources, trial.family.patience, clock, cancelled)
     try:
-        training.run(trial.hopeless_above, trial.must_finish)
+        training.run(trial.prune_above, trial.must_finish)
     finally:
-        entry.first_loss = training.first_loss
+        record.first_loss = training.first_loss
     predictions = training.predictions()[order]
     if not np.isfinite(predictions).all():
         raise ArithmeticError("the model diverged: some predictions are not finite")
-    entry.stages, entry.cut_short = training.best_stage + 1, training.cut_short
+    record.stages, record.cut_short = training.best_stage + 1, training.cut_short
     # A learner that cannot be stopped early has no half-trained state.
     if trial.family.stoppable and training.far_from_convergence:
-        entry.unconverged, entry.note = True, "cut short by the time budget, far from convergence"
-    entry.refit_seconds = training.seconds_to_best_stage * _refit_cost(task.shape, trial)
-    entry.loss = task.surrogate().total(predictions)
-    entry.record_scores(task.scores(predictions), task.metric.name)
+        record.unconverged, record.note = True, "cut short by the time budget, far from convergence"
+    record.refit_seconds = training.seconds_to_best_stage * _refit_cost(task.shape, trial)
+    record.loss = task.surrogate().total(predictions)
+    record.record_scores(task.scores(predictions), task.metric.name)
     predictors = training.predictors()
-    entry.predict_ms = _latency_ms(task, predictors[0]) * (1 if task.refits else len(predictors))
-    outcome.predictions = predictions.astype(np.float32 if predictions.shape[1] > 1 else float)
+    record.predict_ms = _latency_ms(task, predictors[0]) * (1 if task.refits else len(predictors))
+    result.predictions = predictions.astype(np.float32 if predictions.shape[1] > 1 else float)
     archive = io.BytesIO()
     write_archive(archive, {"predictors": predictors[-1:] if task.refits else predictors})
-    outcome.models = archive.getvalue()
+    result.models = archive.getvalue()
 
 
-def _refit_cost(shape: Any, trial: Trial) -> float:
+def _refit_cost(shape: Any, trial: TrialSpec) -> float:
     """A refit forecasts no backtests, which are much of a trial's time at a long horizon."""
     family, share = trial.family, 1.0
     if shape.series:
-        share = family.seconds(replace(shape, origins=0), trial.params)
+        share = family.seconds(replace(shape, cutoffs=0), trial.params)
         share /= family.seconds(shape, trial.params)
     return family.refit_cost * share
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import joblib
 
 from automl.errors import count
-from automl.execution import Executor, ThreadExecutor, TrialQueue
+from automl.execution import Executor, ThreadExecutor, TrialSource
 from automl.execution.cluster import check_reachable
 from automl.execution.tune import TuneExecutor
 from automl.families import Family
@@ -62,22 +62,22 @@ class Engine:
     """The executors of one sweep. Threads use whichever cores Ray Tune has no worker on, so
     neither a slow start nor a dead cluster stops the search.
 
-    `foreign` says whether the search space has estimators of the user's own.
+    `custom` says whether the search space has estimators of the user's own.
     """
 
-    def __init__(self, settings: Settings, foreign: bool) -> None:
-        self.settings, self.foreign = settings, foreign
+    def __init__(self, settings: Settings, custom: bool) -> None:
+        self.settings, self.custom = settings, custom
         self.address, runtime_env = _cluster_to_join(settings)
         self.layout = self._lay_out(threaded=False)
         self.tune = TuneExecutor(self.layout.workers, self.address, runtime_env)
         self.executors: list[Executor] = [self.tune]
-        if not (settings.budget or settings.workers or self.address or foreign):
+        if not (settings.budget or settings.workers or self.address or custom):
             self.tune.delay = TUNE_AFTER_SECONDS
         trial_memory()  # refuses a mistyped limit before any work
 
     def _lay_out(self, threaded: bool) -> Layout:
         budget, cores = self.settings.budget or math.inf, self.settings.workers
-        wanted = cores or self.foreign or budget * joblib.cpu_count() >= TUNE_FROM_CORE_SECONDS
+        wanted = cores or self.custom or budget * joblib.cpu_count() >= TUNE_FROM_CORE_SECONDS
         cores = cores or joblib.cpu_count()
         if self.address:
             return Layout(cores, 1, on_ray=True, attached=True)
@@ -85,7 +85,7 @@ class Engine:
         workers = cores // threads
         pays = bool(wanted) and workers > 1 and budget >= TUNE_FROM_SECONDS
         # Only a worker can be killed, and a user's estimator may not stop by itself.
-        must_kill = self.foreign and budget < math.inf
+        must_kill = self.custom and budget < math.inf
         return Layout(workers, threads, on_ray=pays or must_kill, attached=False)
 
     def __enter__(self) -> Self:
@@ -109,14 +109,14 @@ class Engine:
             patience = max(self.settings.budget or 20 * JOIN_SECONDS, JOIN_SECONDS)
             self.layout = replace(self.layout, workers=self.tune.join(patience))
 
-    def start(self, trials: TrialQueue) -> None:
+    def start(self, trials: TrialSource) -> None:
         layout, tune = self.layout, self.tune
         memory = min(trial_memory(), available_memory())
         self.threads = ThreadExecutor(self.task, layout.workers, memory)
         if layout.on_ray:
             self.threads.workers = layout.local_workers
             self.threads.active = self._spare_workers
-            self.threads.foreign_allowed = lambda: bool(tune.failure)
+            self.threads.custom_allowed = lambda: bool(tune.failure)
             tune.memory, tune.on_failure = memory, lambda: trials.resize(layout.local_workers)
             if not layout.attached:
                 # A Ray worker then waits for the trial that a thread began while Ray was starting.

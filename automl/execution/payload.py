@@ -45,7 +45,7 @@ class Payload:
         sources = _own_sources(modules)
         needed = {*_ALWAYS_NEEDED, *modules & sys.modules.keys()}
         for family in families:
-            needed |= {*family.needs[1:], *["skops"] * family.foreign}
+            needed |= {*family.needs[1:], *["skops"] * family.custom}
         needed -= {"__main__", *sources, *sys.stdlib_module_names}
         packages = {name: _distribution(name) for name in sorted(needed)}
         shared = [pickle.PickleBuffer(array.raw()) for array in arrays]

@@ -70,7 +70,7 @@ _DYING_SECONDS = 0.5
 
 
 @dataclass(repr=False)
-class TrialSpec:
+class PickledTrial:
     """A trial on its way to a worker, which alone unpickles it: that may import the user's code."""
 
     name: str
@@ -79,7 +79,7 @@ class TrialSpec:
     timeout: float  # seconds after which the worker ends itself
     per_fit: bool  # whether that time starts anew with every fold
 
-    def __deepcopy__(self, memo: object) -> "TrialSpec":
+    def __deepcopy__(self, memo: object) -> "PickledTrial":
         return self  # Tune copies a trial's config several times
 
     def __repr__(self) -> str:

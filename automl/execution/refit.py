@@ -14,13 +14,13 @@ import joblib
 import numpy as np
 
 from automl.errors import SearchError
-from automl.execution.cross_validate import Trial, run_trial, thread_pools
+from automl.execution.cross_validate import TrialSpec, run_trial, thread_pools
 from automl.families import Family, Predictor, find_family
 from automl.families.tabular.estimator import Estimator
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.model.ensemble import Member
 from automl.runtime import ignoring_warnings, limited_threads
-from automl.storage.archive import parts_in, read_archive
+from automl.storage.archive import components_in, read_archive
 from automl.tasks import Task
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ def refit_members(
 
 
 def family_of_member(task: Task, member: Member) -> Family:
-    for part in parts_in(member.predictors):
+    for part in components_in(member.predictors):
         if isinstance(part, Estimator):
             return part.family()
     try:
@@ -118,12 +118,12 @@ def on_all_rows(task: Task, members: Sequence[Member], workers: int | None) -> l
 
 def on_folds(
     task: Task, family: Family, member: Member, cancelled: threading.Event
-) -> tuple[Member, Entry, np.ndarray]:
+) -> tuple[Member, TrialRecord, np.ndarray]:
     """The member's trial once more: its new models, its scores and its validation predictions."""
     params = dict(task.normalise(member.params))
-    outcome = run_trial(task, Trial(0, member.family, family, params, params), cancelled)
-    if outcome.predictions is None:
-        raise SearchError(f"{member.name} could not be fitted: {outcome.entry.note}")
-    predictors = read_archive(io.BytesIO(outcome.models), "predictors", trust=True)["predictors"]
-    member = replace(member, params=params, stages=outcome.entry.stages, predictors=predictors)
-    return member, replace(outcome.entry, model=member.name), outcome.predictions.astype(float)
+    result = run_trial(task, TrialSpec(0, member.family, family, params, params), cancelled)
+    if result.predictions is None:
+        raise SearchError(f"{member.name} could not be fitted: {result.record.note}")
+    predictors = read_archive(io.BytesIO(result.models), "predictors", trust=True)["predictors"]
+    member = replace(member, params=params, stages=result.record.stages, predictors=predictors)
+    return member, replace(result.record, model=member.name), result.predictions.astype(float)

@@ -10,10 +10,10 @@ from typing import Any
 import cloudpickle
 
 from automl.errors import SearchError, count
-from automl.execution import TrialQueue
-from automl.execution.cross_validate import Trial
+from automl.execution import TrialSource
+from automl.execution.cross_validate import TrialSpec
 from automl.execution.payload import Payload
-from automl.execution.process import Fault, TrialSpec, TuneProcess
+from automl.execution.process import Fault, PickledTrial, TuneProcess
 from automl.families import Family
 from automl.tasks import Task
 
@@ -41,7 +41,7 @@ class TuneExecutor:
         self.failure = ""  # why Ray is not used after all
         self.capacity = self.workers = self.finished = self.silent_seconds = 0
         self.announced = False
-        self.specs: dict[str, TrialSpec] = {}  # of the running trials
+        self.specs: dict[str, PickledTrial] = {}  # of the running trials
 
     @property
     def responding(self) -> bool:
@@ -94,7 +94,7 @@ class TuneExecutor:
         if refusal:
             raise SearchError(refusal)
 
-    def start(self, trials: TrialQueue) -> None:
+    def start(self, trials: TrialSource) -> None:
         self.trials = trials
         threading.Thread(target=self._serve, name="automl-tune", daemon=True).start()
 
@@ -134,7 +134,7 @@ class TuneExecutor:
             if self.silent_seconds == SILENT_SECONDS and self.workers:
                 self.on_message(f"Ray has not answered for {SILENT_SECONDS} s.")
 
-    def on_idle(self, node: str, memory: float) -> TrialSpec | None:
+    def on_idle(self, node: str, memory: float) -> PickledTrial | None:
         """The next trial for a worker on `node`, if there is one."""
         if self.capacity == 1:
             # The next choice sees the last result, which makes a single worker repeatable.
@@ -143,21 +143,21 @@ class TuneExecutor:
         if (trial := self.trials.take(True, *where)) is None:
             return None
         config = json.loads(json.dumps({"family": trial.family_name} | trial.params, default=repr))
-        name, pickled = trial.entry().model, cloudpickle.dumps(trial)
-        spec = TrialSpec(name, config, pickled, self._timeout(trial), trial.family.foreign)
+        name, pickled = trial.record().model, cloudpickle.dumps(trial)
+        spec = PickledTrial(name, config, pickled, self._timeout(trial), trial.family.custom)
         return self.specs.setdefault(name, spec)
 
-    def _timeout(self, trial: Trial) -> float:
-        if trial.family.foreign:
+    def _timeout(self, trial: TrialSpec) -> float:
+        if trial.family.custom:
             # It cannot be asked to stop, and one fit this slow leaves no time for the others.
             return trial.seconds / len(self.task.fits(trial.family)) * HANG_FACTOR + HANG_SECONDS
         return math.inf if trial.must_finish else trial.seconds * HANG_FACTOR + HANG_SECONDS
 
     def on_result(self, name: str, pickled: bytes, peak_bytes: float) -> None:
-        outcome = pickle.loads(pickled)
+        result = pickle.loads(pickled)
         del self.specs[name]
-        self.finished += outcome.entry.number > 0 and not self.trials.closed.is_set()
-        self.trials.deliver(outcome, peak_bytes)
+        self.finished += result.record.number > 0 and not self.trials.closed.is_set()
+        self.trials.deliver(result, peak_bytes)
 
     def on_error(self, name: str, fault: Fault, detail: str = "") -> None:
         spec = self.specs.pop(name)

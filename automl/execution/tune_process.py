@@ -29,11 +29,11 @@ from ray.tune.search import Searcher
 
 from automl.errors import AutoMLError
 from automl.execution.cluster import check_nodes, connect, last_line
-from automl.execution.process import Channel, Fault, TrialSpec, restore_home
+from automl.execution.process import Channel, Fault, PickledTrial, restore_home
 from automl.execution.worker import REPORT, SPEC, Report, Worker
 
 _RECOUNT_SECONDS, _IDLE_SECONDS, _LATENCY_SECONDS = 1.0, 0.02, 0.3
-_MOST_FAILED_STARTS = 3
+_MAX_FAILED_STARTS = 3
 
 
 class Sweep(Channel):
@@ -66,7 +66,7 @@ class Sweep(Channel):
 
 @dataclass
 class _LiveTrial:
-    spec: TrialSpec | None  # until its result is in
+    spec: PickledTrial | None  # until its result is in
     pid: int | None = None  # of its worker, once that is up
     ends_at: float | None = None  # when its worker will end itself; None until it has begun
 
@@ -140,7 +140,7 @@ class Coordinator(tune.Callback):
             self._say_once(f"The node {report.node} gets no trials: it {report.unfit}.")
         elif not report.running:
             if live.spec:
-                self.sweep.call("result", live.spec.name, report.outcome, report.peak_bytes)
+                self.sweep.call("result", live.spec.name, report.result, report.peak_bytes)
                 live.spec.trial, live.spec = b"", None
             else:
                 live.pid, self.failed_starts, self.counted_at = result["pid"], 0, -math.inf
@@ -162,7 +162,7 @@ class Coordinator(tune.Callback):
             self.failed_starts += 1
             self.paused_until = time.monotonic() + min(self.failed_starts - 1, 30)
             cause = f"A worker could not start: {last_line(error)}"
-            if self.failed_starts >= _MOST_FAILED_STARTS and not self._workers():
+            if self.failed_starts >= _MAX_FAILED_STARTS and not self._workers():
                 _exit(cause)
             self._say_once(cause)
 

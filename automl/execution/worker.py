@@ -20,7 +20,7 @@ import ray
 from ray import tune
 
 from automl.execution.payload import Payload
-from automl.execution.process import TrialSpec, restore_home
+from automl.execution.process import PickledTrial, restore_home
 from automl.io.limits import trial_memory
 
 # The keys of the sweep's own entries in a Tune trial's config, and in its results.
@@ -37,7 +37,7 @@ class Report:
     unfit: str = ""  # why the node can run no trial
     running: bool = False
     seconds_left: float = math.inf  # until the worker ends itself
-    outcome: bytes = b""
+    result: bytes = b""
     peak_bytes: float = 0  # beyond what the worker held before the trial
 
 
@@ -67,7 +67,7 @@ class Worker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         # Without the spec, the config in each result is the family and its hyperparameters.
-        self.spec: TrialSpec | None = new_config.pop(SPEC)
+        self.spec: PickledTrial | None = new_config.pop(SPEC)
         self.running: Future[Any] | None = None
         if self.folder:
             with suppress(OSError):
@@ -92,9 +92,9 @@ class Worker(tune.Trainable):
                 left = self.ends_at - time.monotonic()
                 return {REPORT: replace(self.idle, running=True, seconds_left=left)}
         faulthandler.cancel_dump_traceback_later()
-        entry = (outcome := self.running.result()).entry
-        report = replace(self.idle, outcome=cloudpickle.dumps(outcome), peak_bytes=self.peak)
-        return entry.metrics | {"score": entry.score, "status": entry.status, REPORT: report}
+        record = (result := self.running.result()).record
+        report = replace(self.idle, result=cloudpickle.dumps(result), peak_bytes=self.peak)
+        return record.metrics | {"score": record.score, "status": record.status, REPORT: report}
 
     def cleanup(self) -> None:
         if self.running and not self.running.done():
@@ -106,7 +106,7 @@ class Worker(tune.Trainable):
             # This timer fires even while native code holds the GIL.
             faulthandler.dump_traceback_later(seconds, file=2, exit=True)
 
-    def _run(self, spec: TrialSpec) -> Any:
+    def _run(self, spec: PickledTrial) -> Any:
         trial = pickle.loads(spec.trial)
         fit = trial.family.fit
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from automl.errors import require_extra
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 Params = Mapping[str, Any]
 
 
-class Predictor(Part):
+class Predictor(Component):
     """A fitted model, as a dataclass of plain data."""
 
     def predict(self, inputs: Any) -> np.ndarray:
@@ -48,7 +48,7 @@ class Shape:
     series: int = 0
 
 
-def _no_objection(shape: Shape) -> str | None:
+def _always_supported(shape: Shape) -> str | None:
     return None
 
 
@@ -65,7 +65,7 @@ class Family:
     nothing to stop early yields once. The task decides what `data` is.
 
     `seconds(shape, params)` roughly estimates one whole fit on one core; the planner corrects it
-    by what it then measures. `objection(shape)` says why the family cannot serve this data.
+    by what it then measures. `reason_unsupported(shape)` says why it cannot serve this data.
     `hurry(shape, params, speed_up)`, if given, changes a configuration that would not finish.
     `sized(shape, params)` suits a built-in start to the size of the data.
     `slower(shape, params)` makes a configuration more careful, for when time is plentiful.
@@ -73,9 +73,9 @@ class Family:
 
     fit: Callable[[Any, Params], Iterator[Stage]]
     seconds: Callable[[Shape, Params], float]
-    objection: Callable[[Shape], str | None] = _no_objection
-    hurry: Callable[[Shape, Params, float], Params] | None = None
-    sized: Callable[[Shape, Params], Params] = _as_written
+    reason_unsupported: Callable[[Shape], str | None] = _always_supported
+    scale_to_budget: Callable[[Shape, Params, float], Params] | None = None
+    scale_to_data: Callable[[Shape, Params], Params] = _as_written
     slower: Callable[[Shape, Params], Params] = _as_written
     # A fit on all rows over a fit for validation, in time.
     refit_cost: float = 1.25
@@ -92,7 +92,7 @@ class Family:
     # Whether it looks at the columns at all; if not, a big table's rows are not copied for it.
     reads_columns: bool = True
     # Whether it runs a user's code, which may hang or crash and so belongs in a worker.
-    foreign: bool = False
+    custom: bool = False
     # Whether the sweep may save its models. One that keeps training rows has to be named first.
     savable: bool = True
 

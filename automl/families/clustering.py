@@ -11,7 +11,7 @@ from automl.families.tabular.kernels import secret_generator, synthetic_centres
 from automl.features.design import in_blocks, squared_distances
 
 # A cluster under this share of the rows, or of what an even split gives it, is only outliers.
-LEAST_SHARE, LEAST_EVEN_SHARE, LEAST_ROWS = 0.02, 0.2, 3
+MIN_SHARE, MIN_EVEN_SHARE, MIN_ROWS = 0.02, 0.2, 3
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Sample:
         """The model, once its clusters of outliers have joined their neighbours."""
         count = clusters.labels.max() + 1
         sizes = np.bincount(clusters.predict(self.points[:20_000])[:, 0], minlength=count)
-        least = max(LEAST_ROWS, sizes.sum() * min(LEAST_SHARE, LEAST_EVEN_SHARE / count))
+        least = max(MIN_ROWS, sizes.sum() * min(MIN_SHARE, MIN_EVEN_SHARE / count))
         kept = clusters.only(np.flatnonzero(sizes[clusters.labels] >= min(least, sizes.max())))
         kept.labels = np.argsort(np.argsort(-sizes, kind="stable"))[kept.labels]
         return Stage(kept.predict(self.valid).astype(float), lambda: kept)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from automl.features.matrix import Features
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 MAX_ONE_HOT_LEVELS = 48
 MAX_RAMPS = 256
@@ -17,7 +17,7 @@ _BLOCK_CELLS = 2**21
 
 
 @dataclass
-class Design(Part):
+class Design(Component):
     """Four blocks of columns, in this order.
 
     1. `numbers`, as (value - centre) / spread, with 0 for missing; if `squash`, outliers are then

@@ -12,17 +12,17 @@ from automl.features.matrix import MIN_SHARED_ROWS
 from automl.features.text import NGrams
 from automl.schema.cells import Cells, arrow_text, canonical, factorize, spread, take
 from automl.schema.columns import Column
-from automl.schema.locale import Style
-from automl.storage.archive import Part
+from automl.schema.locale import Locale
+from automl.storage.archive import Component
 
-MOST_LEVELS = 50_000
+MAX_LEVELS = 50_000
 _SAMPLE_ROWS = 20_000
 _QUANTILES = np.linspace(0, 1, 21)
 _LARGEST = float(np.finfo(np.float32).max)
 _DAY = np.timedelta64(1, "D")
 
 
-class Coding(Part):
+class ColumnEncoder(Component):
     """One column's way into `Features.values`."""
 
     missing: float  # the share of training rows without a value
@@ -36,7 +36,7 @@ class Coding(Part):
     def level_count(self) -> int:
         return 0
 
-    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+    def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
         """The outputs, each with one number for each row."""
         raise NotImplementedError
 
@@ -46,7 +46,7 @@ class Coding(Part):
 
 
 @dataclass(frozen=True)
-class NumberCoding(Coding):
+class NumberEncoder(ColumnEncoder):
     """The number less `origin`; a boolean is 0 or 1."""
 
     missing: float
@@ -54,8 +54,8 @@ class NumberCoding(Coding):
     origin: float = 0.0  # set where float32 would spend its digits on what all values share
 
     @classmethod
-    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
-        values = column.parse(_sample(cells), style)
+    def fit(cls, column: Column, cells: pd.Series, locale: Locale) -> Self:
+        values = column.parse(_sample(cells), locale)
         known = np.sort(values[np.isfinite(values)])
         positions = np.round(_QUANTILES * (len(known) - 1)).astype(int)
         quantiles = known[positions].clip(-_LARGEST, _LARGEST).tolist() if len(known) else []
@@ -75,8 +75,8 @@ class NumberCoding(Coding):
             return 0.0
         return abs(self.example(0.5)) / typical_deviation(values)
 
-    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
-        values = column.parse(cells, style)
+    def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
+        values = column.parse(cells, locale)
         return [values - self.origin if self.origin else values]
 
     def show(self, value: float, form: str = "g") -> str:
@@ -97,7 +97,7 @@ def typical_deviation(values: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class CategoryCoding(Coding):
+class CategoryEncoder(ColumnEncoder):
     """The position of the cell's canonical spelling in `levels`.
 
     A rare label may be a person's name or address, and teaches little, so it is no level.
@@ -109,13 +109,13 @@ class CategoryCoding(Coding):
     pooled: bool = False  # whether all other labels share one more code, or count as missing
 
     @classmethod
-    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+    def fit(cls, column: Column, cells: pd.Series, locale: Locale) -> Self:
         codes, labels = factorize(cells)
         counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
         common = np.flatnonzero(counts >= MIN_SHARED_ROWS)
         # Ties go by spelling, so that the order of the rows does not matter.
         order = common[pd.array(labels.take(common), dtype="str").argsort()]
-        kept = order[np.argsort(-counts[order], kind="stable")][:MOST_LEVELS]
+        kept = order[np.argsort(-counts[order], kind="stable")][:MAX_LEVELS]
         pooled = len(kept) < np.count_nonzero(counts)
         # These rows would match no level if they had been left out of training.
         novel = pooled * (counts.sum() - counts[kept][counts[kept] > MIN_SHARED_ROWS].sum())
@@ -148,7 +148,7 @@ class CategoryCoding(Coding):
             return code
         return np.nan if label is None else self._loose_codes.get(loosely(label), self.other_code)
 
-    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+    def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
         if isinstance(cells, list):
             return [[self.code(canonical(cell)) for cell in cells]]
         rows, labels = factorize(cells)
@@ -193,7 +193,7 @@ _PERIODS = {"weekday": 7, "day of year": 365.25, "hour": 24}
 
 
 @dataclass(frozen=True)
-class DateCoding(Coding):
+class DateEncoder(ColumnEncoder):
     """Days since the first training date, then the calendar parts that vary, with their cycles."""
 
     missing: float
@@ -202,8 +202,8 @@ class DateCoding(Coding):
     parts: list[str]
 
     @classmethod
-    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
-        moments = _on_the_clock(column.parse(_sample(cells), style))
+    def fit(cls, column: Column, cells: pd.Series, locale: Locale) -> Self:
+        moments = _on_the_clock(column.parse(_sample(cells), locale))
         known = moments[~np.isnat(moments)]
         if not len(known):
             return cls(1.0, "1970-01-01", 0.0, [])
@@ -217,8 +217,8 @@ class DateCoding(Coding):
         cycles = [f"{p} {wave}" for p in self.parts if p in _PERIODS for wave in ("sin", "cos")]
         return ["", *(f" ({name})" for name in self.parts + cycles)]
 
-    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
-        moments = _on_the_clock(column.parse(cells, style))
+    def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
+        moments = _on_the_clock(column.parse(cells, locale))
         parts = {name: _PARTS[name](moments) for name in self.parts}
         angles = [parts[name] * (2 * np.pi / _PERIODS[name]) for name in parts if name in _PERIODS]
         cycles = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
@@ -229,14 +229,14 @@ class DateCoding(Coding):
 
 
 @dataclass(frozen=True)
-class TextCoding(Coding):
+class TextEncoder(ColumnEncoder):
     """The logarithm of the text's length; its n-grams go to `Features.text`."""
 
     missing: float
     ngrams: NGrams
 
     @classmethod
-    def fit(cls, column: Column, cells: pd.Series, style: Style) -> Self:
+    def fit(cls, column: Column, cells: pd.Series, locale: Locale) -> Self:
         sample = texts(_sample(cells))
         return cls(sample.count("") / len(sample), NGrams.fit(sample, len(cells)))
 
@@ -244,19 +244,19 @@ class TextCoding(Coding):
     def suffixes(self) -> list[str]:
         return [" (length)"]
 
-    def encode(self, column: Column, cells: Cells, style: Style) -> list[Any]:
+    def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
         return [np.log([len(" ".join(text.split())) or np.nan for text in texts(cells)])]
 
     def example(self, share: float) -> str:
         return ["This is a good example.", "Not what I wanted at all!"][int(share > 0.5)]
 
 
-CODINGS: dict[str, type[NumberCoding | CategoryCoding | DateCoding | TextCoding]] = {
-    "number": NumberCoding,
-    "boolean": NumberCoding,
-    "category": CategoryCoding,
-    "date": DateCoding,
-    "text": TextCoding,
+ENCODERS: dict[str, type[NumberEncoder | CategoryEncoder | DateEncoder | TextEncoder]] = {
+    "number": NumberEncoder,
+    "boolean": NumberEncoder,
+    "category": CategoryEncoder,
+    "date": DateEncoder,
+    "text": TextEncoder,
 }
 
 

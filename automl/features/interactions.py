@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from automl.features.matrix import Features
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 if TYPE_CHECKING:
     from automl.families.tabular import Fold
@@ -16,7 +16,7 @@ OPERATIONS = (np.add, np.subtract, np.multiply, np.divide)
 MAX_CROSSED_COLUMNS = 20
 
 
-class Step(Part):
+class Step(Component):
     def apply(self, x: Features) -> Features:
         raise NotImplementedError
 

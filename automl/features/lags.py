@@ -4,19 +4,18 @@ A window has time first and series last, which makes every lag a contiguous row.
 depends on the order and meaning of the features.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from automl.families import Params
-from automl.storage.archive import Part
-from automl.timeseries.panel import Origins, known_mean, known_median
+from automl.storage.archive import Component
+from automl.timeseries.panel import Cutoffs, known_mean, known_median
 
 LONGEST_CONTEXT = 4500
-MOST_CYCLES = 6
+MAX_CYCLES = 6
 SEASON_REACH = 520  # fewer cycles of a long season are read, to stay within about this many steps
 LIMIT = 30.0  # scaled values are cut off here
 FEW_COVARIATES = 12  # more than this, and each gets fewer features
@@ -24,7 +23,7 @@ LOG_KNEE = 0.1  # the logarithm turns linear below this share of a window's mean
 
 
 @dataclass(frozen=True)
-class Recipe(Part):
+class WindowSpec(Component):
     """How windows are cut and scaled."""
 
     layout: str  # window: all steps at once; direct: a row a step; recursive: one step, repeated
@@ -35,18 +34,20 @@ class Recipe(Part):
     context: int
     seasons: tuple[int, ...]
     short_seasons: tuple[int, ...]  # those that repeat closely, unlike a year of days or weeks
-    max_cycles: int = MOST_CYCLES
+    max_cycles: int = MAX_CYCLES
     limit: float = LIMIT
     log_knee: float = LOG_KNEE
     few_covariates: int = FEW_COVARIATES
 
     @classmethod
-    def of(cls, params: Params, all_seasons: tuple[int, ...], horizon: int, length: int) -> Self:
+    def of(
+        cls, params: Mapping[str, Any], all_seasons: tuple[int, ...], horizon: int, length: int
+    ) -> Self:
         """For series of about `length` steps."""
         main = all_seasons[0]
         seasons = tuple(m for m in all_seasons if 1 < m < min(length / 1.3, LONGEST_CONTEXT / 2))
         lags = round(params["lags"] * min(max(horizon, main, 8), 96))
-        reach = [m * min(MOST_CYCLES, max(SEASON_REACH // m, 2)) + main for m in seasons]
+        reach = [m * min(MAX_CYCLES, max(SEASON_REACH // m, 2)) + main for m in seasons]
         context = min(max(lags + main, 3 * horizon, 48, *reach), LONGEST_CONTEXT, max(length, 8))
         chosen = (params[name] for name in ("layout", "transform", "anchor", "scale"))
         layout, transform, anchor, scale = chosen
@@ -66,7 +67,7 @@ class Recipe(Part):
 
 @dataclass(frozen=True)
 class Windows:
-    recipe: Recipe
+    recipe: WindowSpec
     history: np.ndarray  # (context, origins)
     known: np.ndarray  # (columns, recent + horizon, origins)
     past: np.ndarray  # (columns, recent, origins)
@@ -75,16 +76,16 @@ class Windows:
     age: np.ndarray
 
     @classmethod
-    def cut(cls, origins: Origins, recipe: Recipe) -> Self:
-        panel = origins.panel
-        known = [origins.history(recipe.recent, panel.known), origins.known_ahead()]
+    def cut(cls, cutoffs: Cutoffs, recipe: WindowSpec) -> Self:
+        panel = cutoffs.panel
+        known = [cutoffs.history(recipe.recent, panel.known), cutoffs.known_ahead()]
         arrays = (
-            origins.history(recipe.context),
+            cutoffs.history(recipe.context),
             np.concatenate(known, axis=1),
-            origins.history(recipe.recent, panel.past),
-            origins.calendar(np.arange(panel.horizon)),
-            panel.static[origins.series],
-            origins.lengths,
+            cutoffs.history(recipe.recent, panel.past),
+            cutoffs.calendar(np.arange(panel.horizon)),
+            panel.static[cutoffs.series],
+            cutoffs.lengths,
         )
         return cls(recipe, *(np.ascontiguousarray(array.T) for array in arrays))
 

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from automl.features.encoders import (
-    CODINGS,
-    CategoryCoding,
-    Coding,
-    DateCoding,
-    NumberCoding,
-    TextCoding,
+    ENCODERS,
+    CategoryEncoder,
+    ColumnEncoder,
+    DateEncoder,
+    NumberEncoder,
+    TextEncoder,
     texts,
     typical_deviation,
 )
@@ -23,20 +23,20 @@ from automl.features.matrix import Features
 from automl.features.text import side_by_side
 from automl.schema.cells import Cells, across_columns, spread, take
 from automl.schema.columns import Column, Schema
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 from automl.settings import ReadOptions, Settings
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 _BLOCK_CELLS = 4_000_000
-_LEAST_BLOCK_ROWS = 50_000
+_MIN_BLOCK_ROWS = 50_000
 _EXAMPLES = 4
 _PAIRED_ROWS, _MAX_PAIRED_COLUMNS, _MAX_DIFFERENCES = 1000, 32, 16
 
 
 @dataclass(frozen=True)
-class Encoder(Part):
+class TableEncoder(Component):
     schema: Schema  # the columns used
-    codings: list[Coding]  # one for each of them
+    encoders: list[ColumnEncoder]  # one for each of them
     # Pairs of columns, such as an end and a start, that are too close for float32 to subtract.
     # Their differences are the last outputs.
     differences: list[tuple[str, str]] = field(default_factory=list)
@@ -50,19 +50,19 @@ class Encoder(Part):
         rows: np.ndarray | None = None,
     ) -> Self:
         """Learn from the sorted positions `rows`; identifiers and constants are left out."""
-        style = Style(table, options)
-        used = [column for column in schema.columns if column.type in CODINGS]
-        codings: list[Coding] = [
-            CODINGS[c.type].fit(c, take(table[c.name], rows), style) for c in used
+        locale = Locale(table, options)
+        used = [column for column in schema.columns if column.type in ENCODERS]
+        encoders: list[ColumnEncoder] = [
+            ENCODERS[c.type].fit(c, take(table[c.name], rows), locale) for c in used
         ]
         # A difference would let a column act against its constraint.
         constrained = options.monotone if isinstance(options, Settings) else {}
         paired = [
             column
-            for column, coding in zip(used, codings, strict=True)
+            for column, coding in zip(used, encoders, strict=True)
             if _is_rounded(coding) and column.name not in constrained
         ][:_MAX_PAIRED_COLUMNS]
-        return cls(Schema(used), codings, _close_pairs(table, paired, style, rows))
+        return cls(Schema(used), encoders, _close_pairs(table, paired, locale, rows))
 
     @cached_property
     def names(self) -> list[str]:
@@ -76,13 +76,13 @@ class Encoder(Part):
 
     @cached_property
     def levels(self) -> np.ndarray:
-        counts = [coding.level_count for coding in self.codings for _ in coding.suffixes]
+        counts = [coding.level_count for coding in self.encoders for _ in coding.suffixes]
         return np.array(counts + [0] * len(self.differences), np.int32)
 
     @cached_property
     def widths(self) -> np.ndarray:
         """How many outputs each column has."""
-        return np.array([len(coding.suffixes) for coding in self.codings], int)
+        return np.array([len(coding.suffixes) for coding in self.encoders], int)
 
     @cached_property
     def first_outputs(self) -> np.ndarray:
@@ -90,8 +90,8 @@ class Encoder(Part):
         return np.cumsum(self.widths) - self.widths
 
     @property
-    def _named(self) -> list[tuple[str, Coding]]:
-        return list(zip(self.schema.names, self.codings, strict=True))
+    def _named(self) -> list[tuple[str, ColumnEncoder]]:
+        return list(zip(self.schema.names, self.encoders, strict=True))
 
     def without(self, names: Collection[str]) -> Self:
         kept = {name: coding for name, coding in self._named if name not in names}
@@ -103,10 +103,10 @@ class Encoder(Part):
         """The columns of `differences`."""
         return self.schema.select(dict.fromkeys(chain.from_iterable(self.differences)))
 
-    def operands(self, table: pd.DataFrame, style: Style) -> dict[str, np.ndarray]:
+    def operands(self, table: pd.DataFrame, locale: Locale) -> dict[str, np.ndarray]:
         """Those columns in float64, by name."""
         columns = zip(self.subtracted.columns, self.subtracted.cells(table), strict=True)
-        return {column.name: _in_float64(column, cells, style) for column, cells in columns}
+        return {column.name: _in_float64(column, cells, locale) for column, cells in columns}
 
     def subtract(self, operands: Mapping[str, Any]) -> list[Any]:
         return [operands[left] - operands[right] for left, right in self.differences]
@@ -122,7 +122,7 @@ class Encoder(Part):
         ngrams = [
             coding.ngrams.encode(texts(take(table[name], rows)))
             for name, coding in self._named
-            if isinstance(coding, TextCoding)
+            if isinstance(coding, TextEncoder)
         ]
         text = side_by_side(ngrams) if ngrams else None
         return Features(values, self.levels, text if text is not None and text.shape[1] else None)
@@ -131,25 +131,25 @@ class Encoder(Part):
         self, table: pd.DataFrame, options: ReadOptions | None, rows: np.ndarray | None = None
     ) -> np.ndarray:
         """`Features.values` alone, a block of rows at a time so that little else is in memory."""
-        style = Style(table, options)
-        step = max(_BLOCK_CELLS // max(len(self.names), 1), _LEAST_BLOCK_ROWS)
+        locale = Locale(table, options)
+        step = max(_BLOCK_CELLS // max(len(self.names), 1), _MIN_BLOCK_ROWS)
         if rows is not None and len(rows) == len(table):
             rows = None
         count = len(table) if rows is None else len(rows)
         if rows is None and count <= step:
-            return np.ascontiguousarray(self._block(table, style))
+            return np.ascontiguousarray(self._block(table, locale))
         values = np.empty((count, len(self.names)), np.float32)
         for start in range(0, count, step):
             part = slice(start, start + step)
-            values[part] = self._block(table.iloc[part if rows is None else rows[part]], style)
+            values[part] = self._block(table.iloc[part if rows is None else rows[part]], locale)
         return values
 
-    def _block(self, table: pd.DataFrame, style: Style) -> np.ndarray:
+    def _block(self, table: pd.DataFrame, locale: Locale) -> np.ndarray:
         block = np.empty((len(self.names), len(table)), np.float32)
         encoded = across_columns(
-            lambda coding, column, cells: coding.encode(column, cells, style),
+            lambda coding, column, cells: coding.encode(column, cells, locale),
             len(table),
-            self.codings,
+            self.encoders,
             self.schema.columns,
             self.schema.cells(table),
         )
@@ -157,7 +157,7 @@ class Encoder(Part):
             for index, output in enumerate(chain.from_iterable(encoded)):
                 block[index] = output
             if self.differences:
-                block[-len(self.differences) :] = self.subtract(self.operands(table, style))
+                block[-len(self.differences) :] = self.subtract(self.operands(table, locale))
         block[np.isinf(block)] = np.nan
         return block.T
 
@@ -173,25 +173,25 @@ class Encoder(Part):
     @cached_property
     def usual_ranges(self) -> np.ndarray:
         """The least and greatest encoded value of each column that training saw."""
-        ranges = np.tile([[-np.inf], [np.inf]], len(self.codings))
-        for index, coding in enumerate(self.codings):
-            if isinstance(coding, CategoryCoding):
+        ranges = np.tile([[-np.inf], [np.inf]], len(self.encoders))
+        for index, coding in enumerate(self.encoders):
+            if isinstance(coding, CategoryEncoder):
                 ranges[1, index] = len(coding.levels) - 1
-            elif isinstance(coding, NumberCoding) and coding.quantiles:
+            elif isinstance(coding, NumberEncoder) and coding.quantiles:
                 ranges[:, index] = np.take(coding.quantiles, [0, -1]) - coding.origin
         return ranges
 
 
-def _is_rounded(coding: Coding) -> bool:
+def _is_rounded(coding: ColumnEncoder) -> bool:
     """Whether a column is far from zero, with more digits than float32 holds."""
-    if isinstance(coding, DateCoding):
+    if isinstance(coding, DateEncoder):
         return bool({"hour", "minute"} & set(coding.parts))
-    return isinstance(coding, NumberCoding) and coding.relative_offset > 4
+    return isinstance(coding, NumberEncoder) and coding.relative_offset > 4
 
 
-def _in_float64(column: Column, cells: Cells, style: Style) -> np.ndarray:
+def _in_float64(column: Column, cells: Cells, locale: Locale) -> np.ndarray:
     """Numbers as they are, and dates as epoch seconds."""
-    values = column.parse(cells, style)
+    values = column.parse(cells, locale)
     if column.type != "date":
         return values
     instants = values if values.tz is None else values.tz_convert(None)
@@ -199,14 +199,14 @@ def _in_float64(column: Column, cells: Cells, style: Style) -> np.ndarray:
 
 
 def _close_pairs(
-    table: pd.DataFrame, columns: list[Column], style: Style, rows: np.ndarray | None
+    table: pd.DataFrame, columns: list[Column], locale: Locale, rows: np.ndarray | None
 ) -> list[tuple[str, str]]:
     """The pairs whose difference varies by under 512 steps of float32, closest first."""
     if len(columns) < 2:
         return []
     rows = np.arange(len(table)) if rows is None else rows
     rows = rows[spread(len(rows), _PAIRED_ROWS)]
-    values = {c.name: _in_float64(c, take(table[c.name], rows), style) for c in columns}
+    values = {c.name: _in_float64(c, take(table[c.name], rows), locale) for c in columns}
     shares = {}
     for right, left in combinations(columns, 2):
         with np.errstate(all="ignore"):

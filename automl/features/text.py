@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 
 from automl.schema.cells import spread
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 
-MOST_CHARACTERS = 10_000  # of one cell
-_MOST_TERMS = 30_000  # of words and pairs, and again of character n-grams
+MAX_CHARACTERS = 10_000  # of one cell
+_MAX_TERMS = 30_000  # of words and pairs, and again of character n-grams
 _FIT_CHARACTERS = 4_000_000
 _CHARACTER_GRAM_LIMIT = 10_000_000  # past this much text, words do as well in far less memory
 _BLOCK_ROWS = 10_000
@@ -33,7 +33,7 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:'\w+)?|[!?$%\u2600-\U00
 
 
 @dataclass(frozen=True)
-class Vocabulary(Part):
+class Vocabulary(Component):
     hashes: np.ndarray  # sorted
     weights: np.ndarray  # inverse document frequencies
 
@@ -41,7 +41,7 @@ class Vocabulary(Part):
     def of(cls, hashes: np.ndarray, counts: "csr_matrix") -> Self:
         """The commonest of `hashes`, which name the columns of `counts`."""
         documents = np.bincount(counts.indices, minlength=len(hashes))
-        common = np.sort(np.argsort(-documents, kind="stable")[:_MOST_TERMS])
+        common = np.sort(np.argsort(-documents, kind="stable")[:_MAX_TERMS])
         common = common[documents[common] >= 2]
         weights = np.log((1 + counts.shape[0]) / (1 + documents[common])) + 1
         return cls(hashes[common], weights.astype(np.float32))
@@ -53,16 +53,16 @@ class Vocabulary(Part):
 
 
 @dataclass(frozen=True)
-class NGrams(Part):
+class NGrams(Component):
     words: Vocabulary  # words and pairs of words
     characters: Vocabulary
-    max_characters: int = MOST_CHARACTERS
+    max_characters: int = MAX_CHARACTERS
     gram_sizes: tuple[int, ...] = _GRAM_SIZES
 
     @classmethod
     def fit(cls, texts: Sequence[str], rows: int) -> Self:
         """Learn from `texts`, a sample of a column with `rows` cells."""
-        mean_length = 1 + np.mean([min(len(text), MOST_CHARACTERS) for text in texts])
+        mean_length = 1 + np.mean([min(len(text), MAX_CHARACTERS) for text in texts])
         tokens = _Tokens([texts[i] for i in spread(len(texts), int(_FIT_CHARACTERS / mean_length))])
         words = Vocabulary.of(*tokens.word_counts(None))
         if mean_length * rows > _CHARACTER_GRAM_LIMIT:
@@ -91,7 +91,7 @@ def side_by_side(parts: list["csr_matrix"]) -> "csr_matrix":
 
 
 class _Tokens:
-    def __init__(self, texts: Sequence[str], max_characters: int = MOST_CHARACTERS) -> None:
+    def __init__(self, texts: Sequence[str], max_characters: int = MAX_CHARACTERS) -> None:
         split = [_TOKEN.findall(_folded(text[:max_characters])) for text in texts]
         self.documents = len(texts)
         self.rows = np.repeat(np.arange(len(texts)), [len(words) for words in split])

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from automl.errors import DataError, SettingsError
 from automl.io.layout import HEAD_ROWS, Layout, find_layout, tidy
-from automl.io.limits import MOST_ROW_BYTES, check_shape
+from automl.io.limits import MAX_ROW_BYTES, check_shape
 from automl.schema.cells import matches
 from automl.schema.locale import add_hints, hints
 from automl.settings import ReadOptions
@@ -74,7 +74,7 @@ def _telling_bytes(path: Path) -> bytes:
         for block in _blocks(file):
             if not block.isascii():
                 file.seek(file.tell() - len(block))
-                more = file.read(_BLOCK_BYTES) + file.readline(MOST_ROW_BYTES)
+                more = file.read(_BLOCK_BYTES) + file.readline(MAX_ROW_BYTES)
                 lines = (line for line in more.splitlines() if not line.isascii())
                 return b"\n".join(islice(lines, 500))
     return b""
@@ -87,7 +87,7 @@ def _blocks(file: IO[bytes]) -> Iterator[bytes]:
 def read_delimited(
     path: Path, name: str, options: ReadOptions, rows: int | None
 ) -> Iterator[pd.DataFrame]:
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     sheet = _inspect(path, name, options)
     notes: list[str] = []
     for frame in tidy(_frames(sheet, rows, notes), sheet.layout):
@@ -99,12 +99,12 @@ def read_delimited(
 def _inspect(path: Path, name: str, options: ReadOptions) -> _Sheet:
     encoding = text_encoding(path, name, options)
     with path.open(encoding=encoding, newline="") as file:
-        lines = list(islice(iter(lambda: file.readline(MOST_ROW_BYTES), ""), 2 * HEAD_ROWS))
+        lines = list(islice(iter(lambda: file.readline(MAX_ROW_BYTES), ""), 2 * HEAD_ROWS))
     head = "".join(lines)
     if not re.search(r"[^\s,;]", head):
         raise DataError(f"{name} is empty.")
-    if max(map(len, lines)) >= MOST_ROW_BYTES:
-        raise DataError(f"{name} has a line of over {MOST_ROW_BYTES >> 20} MiB, the limit.")
+    if max(map(len, lines)) >= MAX_ROW_BYTES:
+        raise DataError(f"{name} has a line of over {MAX_ROW_BYTES >> 20} MiB, the limit.")
     if "\0" in head or re.match(r"(?i)\s*<(!doctype|html|\?xml)", head):
         raise DataError(f"{name} is not a table: it holds NUL bytes or is a web page.")
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])  # Excel's own hint

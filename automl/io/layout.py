@@ -25,8 +25,8 @@ from automl.schema.dates import DATE_SHAPE
 from automl.schema.locale import add_hints
 
 HEAD_ROWS = 200
-_MOST_TITLE_ROWS = 50
-_MOST_NOTE_ROWS = 30
+_MAX_TITLE_ROWS = 50
+_MAX_NOTE_ROWS = 30
 _INSPECTED_COLUMNS = 100  # at each end
 _IS_NUMBER = re.compile(r"[-+($€£¥\u2212 ]*[.,]?\d[\d.,:' \u00a0\u202f]*(?:[eE][-+]?\d+)?[%$€£) ]*")
 _IS_CENSORED = re.compile(CENSORED + _IS_NUMBER.pattern)
@@ -83,9 +83,9 @@ def find_layout(rows: Sequence[Row], header: bool | None) -> Layout:
         headed = any(len(c) > len(kinds[i]) and set(c.values()) == {"word"} for c in later)
         return "value" in found and "word" not in found and not headed
 
-    first_data = next((i for i in full if is_data(i)), _MOST_TITLE_ROWS + 1)
+    first_data = next((i for i in full if is_data(i)), _MAX_TITLE_ROWS + 1)
     above = [i for i in full if i < first_data]
-    if first_data > _MOST_TITLE_ROWS:  # all words: only a blank row can set a wide title apart
+    if first_data > _MAX_TITLE_ROWS:  # all words: only a blank row can set a wide title apart
         above = full[:1] if full[0] + 1 in kinds else full[:2]
     top = _likeliest_header(above, kinds) if above else full[0]
     if header is None:
@@ -114,7 +114,7 @@ def tidy(frames: Iterable[pd.DataFrame], layout: Layout) -> Iterator[pd.DataFram
             header = [*header, *[""] * frame.shape[1]][: frame.shape[1]]
             kept = [j for j, name in enumerate(header) if _is_column(name, frame[j], layout)]
         frame = _without_blank_rows(frame[kept], layout.header)
-        if previous is not None and len(frame) > _MOST_NOTE_ROWS and len(previous):
+        if previous is not None and len(frame) > _MAX_NOTE_ROWS and len(previous):
             yield _named(previous, header, notes)
             notes = []
         elif previous is not None:
@@ -210,7 +210,7 @@ def _without_blank_rows(frame: pd.DataFrame, header: list[str] | None) -> pd.Dat
 
 def _note_rows(frame: pd.DataFrame, layout: Layout) -> int:
     """How many of the last rows are notes or totals."""
-    tail = frame.iloc[-_MOST_NOTE_ROWS:].to_numpy(object)[1:][::-1]
+    tail = frame.iloc[-_MAX_NOTE_ROWS:].to_numpy(object)[1:][::-1]
     measured = {position for position, j in enumerate(frame.columns) if j in layout.measured}
     count, remarks_stand_out = 0, bool(measured) and layout.filled > 2
     for seen, row in enumerate(tail, 1):

@@ -8,9 +8,9 @@ import psutil
 
 from automl.errors import DataError, SettingsError
 
-MOST_COLUMNS = 20_000
-MOST_ROWS = 1_000_000_000
-MOST_ROW_BYTES = 16 * 2**20
+MAX_COLUMNS = 20_000
+MAX_ROWS = 1_000_000_000
+MAX_ROW_BYTES = 16 * 2**20
 _SHARE_FOR_TRIALS = 0.85
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -49,6 +49,6 @@ def check_memory(needed: float, what: str) -> None:
 
 
 def check_shape(rows: int, columns: int, what: str) -> None:
-    for count, most, unit in ((columns, MOST_COLUMNS, "columns"), (rows, MOST_ROWS, "rows")):
+    for count, most, unit in ((columns, MAX_COLUMNS, "columns"), (rows, MAX_ROWS, "rows")):
         if count > most:
             raise DataError(f"{what} has {count:,} {unit}; the limit is {most:,}.")

@@ -19,7 +19,7 @@ from automl.io.formats import from_arrow, from_columns, read_database
 from automl.io.layout import unique_names
 from automl.io.limits import check_memory, check_shape
 from automl.io.sources import describe_source, is_database, local_file, reason
-from automl.schema.locale import Style, add_hints, hints
+from automl.schema.locale import Locale, add_hints, hints
 from automl.settings import ReadOptions
 
 Reader = Callable[[Path, str, ReadOptions, int | None], Iterator[pd.DataFrame]]
@@ -59,8 +59,8 @@ def read_chunks(
     for frame in _read(os.fspath(source), options or ReadOptions.of({}), rows):
         if shown is None and "separator" in hints(frame):
             # A short last piece may not show by itself how the file writes numbers and dates.
-            style = Style(frame, options)
-            shown = {"decimal": style.decimal, "date_order": style.date_order}
+            locale = Locale(frame, options)
+            shown = {"decimal": locale.decimal, "date_order": locale.date_order}
         add_hints(frame, **shown or {})
         frame.index = pd.RangeIndex(done, done + len(frame))
         done += len(frame)

@@ -14,7 +14,7 @@ Status = Literal["ok", "pruned", "timed out", "failed", "skipped"]
 
 
 @dataclass
-class Entry:
+class TrialRecord:
     model: str
     family: str
     status: Status = "ok"
@@ -62,50 +62,50 @@ TIE_SIGNIFICANCE = 0.05
 _UNSAVED_NOTE = "it keeps training rows, so it is saved only if --families or --model names it"
 
 
-def ranked(entries: Iterable[Entry], greater_is_better: bool) -> list[Entry]:
+def ranked(records: Iterable[TrialRecord], greater_is_better: bool) -> list[TrialRecord]:
     """Finished entries, best first."""
     sign = -1 if greater_is_better else 1
-    finished = [entry for entry in entries if entry.status == "ok"]
+    finished = [record for record in records if record.status == "ok"]
     return sorted(
         finished, key=lambda e: (np.nan_to_num(sign * e.score, nan=np.inf), e.loss, e.number)
     )
 
 
-def best_of_each_family(entries: Sequence[Entry]) -> list[Entry]:
+def best_of_each_family(records: Sequence[TrialRecord]) -> list[TrialRecord]:
     """The first entry of each family, in their order."""
-    first: dict[str, Entry] = {}
-    for entry in entries:
-        first.setdefault(entry.family, entry)
+    first: dict[str, TrialRecord] = {}
+    for record in records:
+        first.setdefault(record.family, record)
     return list(first.values())
 
 
 def leaderboard_table(
-    entries: Sequence[Entry], greater_is_better: bool, selected: str | None
+    records: Sequence[TrialRecord], greater_is_better: bool, selected: str | None
 ) -> pd.DataFrame:
     """Ranked rows, then failures, then the families that have no ranked row and why."""
-    finished = ranked(entries, greater_is_better)
-    failed = [entry for entry in entries if entry.status == "failed"]
-    shown = {entry.family for entry in finished + failed}
-    absent = best_of_each_family([entry for entry in entries if entry.family not in shown])
+    finished = ranked(records, greater_is_better)
+    failed = [record for record in records if record.status == "failed"]
+    shown = {record.family for record in finished + failed}
+    absent = best_of_each_family([record for record in records if record.family not in shown])
     metrics = list(finished[0].metrics) if finished else []
     rows = [
         {
-            "rank": position if entry.status == "ok" else None,
-            "model": entry.model,
-            "family": entry.family,
-            "score": entry.score,
-            "score_std": entry.score_std,
-            "fit_seconds": round(entry.fit_seconds, 3),
-            "predict_ms": round(entry.predict_ms, 3),
-            "selected": entry.model == selected,
-            "status": entry.status,
-            **{name: entry.metrics.get(name, np.nan) for name in metrics},
-            "fold_scores": entry.fold_scores,
-            "params": entry.params,
-            "members": entry.members,
-            "note": entry.note or _UNSAVED_NOTE * (not entry.savable and entry.status == "ok"),
+            "rank": position if record.status == "ok" else None,
+            "model": record.model,
+            "family": record.family,
+            "score": record.score,
+            "score_std": record.score_std,
+            "fit_seconds": round(record.fit_seconds, 3),
+            "predict_ms": round(record.predict_ms, 3),
+            "selected": record.model == selected,
+            "status": record.status,
+            **{name: record.metrics.get(name, np.nan) for name in metrics},
+            "fold_scores": record.fold_scores,
+            "params": record.params,
+            "members": record.members,
+            "note": record.note or _UNSAVED_NOTE * (not record.savable and record.status == "ok"),
         }
-        for position, entry in enumerate(finished + failed + absent, start=1)
+        for position, record in enumerate(finished + failed + absent, start=1)
     ]
     columns = list(rows[0]) if rows else ["rank", "model", "family", "score"]
     return pd.DataFrame(rows, columns=columns).astype({"rank": "Int64"})

@@ -8,26 +8,26 @@ import numpy as np
 
 from automl.errors import SettingsError, did_you_mean
 from automl.leaderboard import voting
-from automl.leaderboard.ranking import BASELINE, ENSEMBLE, Entry, best_of_each_family, ranked
+from automl.leaderboard.ranking import BASELINE, ENSEMBLE, TrialRecord, best_of_each_family, ranked
 from automl.leaderboard.voting import Greedy
 from automl.model.ensemble import Rule, combine
 from automl.tasks import Task
 
 GREEDY, STACKED = "greedy_ensemble", "stacked_ensemble"
 AVERAGED_TRIALS = 10
-LEAST_SHRINKAGE = 0.1
+MIN_SHRINKAGE = 0.1
 _PICKED_NOTE = "scored as the best model of the other folds, since a winner's own score flatters it"
 
 Weights = dict[str, float]
 
 
 @dataclass
-class Choice:
+class CandidateModel:
     """A leaderboard row that can become a model."""
 
-    entry: Entry
+    record: TrialRecord
     rule: Rule
-    members: list[Entry]
+    members: list[TrialRecord]
     weights: Weights
     predictions: np.ndarray  # for each fold, with weights chosen on the other folds
     scored: np.ndarray  # the same after any calibration
@@ -45,7 +45,7 @@ def score_weights(scores: Sequence[float], greater_is_better: bool) -> np.ndarra
     return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
 
 
-class Ensembler:
+class EnsembleSelector:
     """Works on finished trials whose predictions are at hand.
 
     A trial that is not savable is in no ensemble and is never picked; it can only be named.
@@ -54,7 +54,7 @@ class Ensembler:
     def __init__(
         self,
         task: Task,
-        trials: Sequence[Entry],
+        trials: Sequence[TrialRecord],
         predictions: Mapping[str, np.ndarray],
         max_latency_ms: float | None = None,
     ) -> None:
@@ -63,11 +63,11 @@ class Ensembler:
         self.trials = {name: trial for name, trial in self.nameable.items() if trial.savable}
         self.allowance = max_latency_ms or np.inf
 
-    def single(self, name: str) -> Choice:
+    def single(self, name: str) -> CandidateModel:
         trial, predictions = self.nameable[name], self.predictions[name].astype(float)
-        return Choice(trial, "mean", [trial], {name: 1.0}, predictions, predictions)
+        return CandidateModel(trial, "mean", [trial], {name: 1.0}, predictions, predictions)
 
-    def named(self, name: str) -> Choice:
+    def named(self, name: str) -> CandidateModel:
         """Any ensemble, or any trial whose predictions are at hand."""
         builders = self._builders()
         if name not in builders and name not in self.nameable:
@@ -75,31 +75,31 @@ class Ensembler:
             raise SettingsError(f"The run keeps no predictions of {name!r}.{hint}")
         return builders[name]() if name in builders else self.single(name)
 
-    def _builders(self) -> dict[str, Callable[[], Choice]]:
+    def _builders(self) -> dict[str, Callable[[], CandidateModel]]:
         if not self.task.blends:
             return {}
         votes = {"majority_vote": self.majority_vote, "weighted_vote": self.weighted_vote}
         builders = {GREEDY: self.greedy}
         has_classes = self.task.metric.surrogate == "log"
-        if has_classes and len(self.task.truth) >= voting.LEAST_ROWS and len(self.trials) > 2:
+        if has_classes and len(self.task.truth) >= voting.MIN_ROWS and len(self.trials) > 2:
             builders[STACKED] = self.stacked
         return builders | (votes if len(self._family_leaders(None)) > 1 else {})
 
-    def best_single(self) -> Choice:
+    def best_single(self) -> CandidateModel:
         """The best trial, with the score of picking it on some folds and testing it on another."""
 
         def weigh(fold: int | None) -> Weights:
             return {self._ranked(self._quick_enough(), fold)[0].model: 1.0}
 
         picked = self._cross_fit("", "mean", weigh)
-        choice = self.single(*picked.weights)
-        if picked.entry.fold_scores != choice.entry.fold_scores:
-            scores = {"fold_scores": picked.entry.fold_scores, "metrics": picked.entry.metrics}
-            note = "; ".join(filter(None, [choice.entry.note, _PICKED_NOTE]))
-            choice.entry = replace(choice.entry, note=note, **scores)  # type: ignore[arg-type]
-        return choice
+        candidate = self.single(*picked.weights)
+        if picked.record.fold_scores != candidate.record.fold_scores:
+            scores = {"fold_scores": picked.record.fold_scores, "metrics": picked.record.metrics}
+            note = "; ".join(filter(None, [candidate.record.note, _PICKED_NOTE]))
+            candidate.record = replace(candidate.record, note=note, **scores)  # type: ignore[arg-type]
+        return candidate
 
-    def majority_vote(self) -> Choice:
+    def majority_vote(self) -> CandidateModel:
         def weigh(fold: int | None) -> Weights:
             voters = self._family_leaders(fold)
             return {voter.model: 1 / len(voters) for voter in voters}
@@ -107,7 +107,7 @@ class Ensembler:
         rule: Rule = "majority" if self.task.metric.surrogate == "log" else "median"
         return self._cross_fit("majority_vote", rule, weigh)
 
-    def weighted_vote(self) -> Choice:
+    def weighted_vote(self) -> CandidateModel:
         def weigh(fold: int | None) -> Weights:
             voters = self._family_leaders(fold)
             scores = [voter.score for voter in voters]
@@ -116,10 +116,10 @@ class Ensembler:
 
         return self._cross_fit("weighted_vote", "mean", weigh)
 
-    def greedy(self) -> Choice:
+    def greedy(self) -> CandidateModel:
         return self._cross_fit(GREEDY, "mean", self.greedy_weights, adjusted=True)
 
-    def stacked(self) -> Choice:
+    def stacked(self) -> CandidateModel:
         """The greedy ensemble's members, weighed anew for a product of their probabilities."""
         loss = self.task.surrogate()
 
@@ -161,7 +161,7 @@ class Ensembler:
 
         return weigh
 
-    def all_choices(self) -> tuple[list[Choice], Choice]:
+    def all_candidates(self) -> tuple[list[CandidateModel], CandidateModel]:
         """Every ensemble, and the model to save. An ensemble that fails is listed as failed."""
         single = self.best_single()
         if not self.task.blends:
@@ -171,14 +171,16 @@ class Ensembler:
             try:
                 ensembles.append(build())
             except Exception as error:
-                entry = Entry(name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}")
-                ensembles.append(replace(single, entry=entry))
+                record = TrialRecord(
+                    name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}"
+                )
+                ensembles.append(replace(single, record=record))
         # The votes' weights are not fitted, so they are for comparison only.
         fitted = [each for each in ensembles if each.adjusted]
-        best = min(fitted, key=lambda e: self.task.metric.loss(e.entry.score), default=single)
-        return ensembles, single if self._clearly_beats(single.entry, best.entry) else best
+        best = min(fitted, key=lambda e: self.task.metric.loss(e.record.score), default=single)
+        return ensembles, single if self._clearly_beats(single.record, best.record) else best
 
-    def _clearly_beats(self, single: Entry, ensemble: Entry) -> bool:
+    def _clearly_beats(self, single: TrialRecord, ensemble: TrialRecord) -> bool:
         """By more than the folds' standard error: on new rows the ensemble nearly always wins."""
         # Validation too small to fit weights on cannot tell a good model from a lucky one either.
         if self._shrinks:
@@ -189,20 +191,20 @@ class Ensembler:
 
     @property
     def _shrinks(self) -> bool:
-        return self.task.shrinkage >= LEAST_SHRINKAGE and self.allowance == np.inf
+        return self.task.shrinkage >= MIN_SHRINKAGE and self.allowance == np.inf
 
-    def _leading(self, trials: Sequence[Entry], without: int | None) -> list[Entry]:
+    def _leading(self, trials: Sequence[TrialRecord], without: int | None) -> list[TrialRecord]:
         """The best few, without those that are far behind the leader."""
         best = self._ranked(trials, without)[: min(AVERAGED_TRIALS, len(trials) // 3 + 1)]
         gaps = [abs(trial.score - best[0].score) for trial in best]
         return [t for t, gap in zip(best, gaps, strict=True) if not gap > abs(best[0].score)]
 
-    def _quick_enough(self) -> list[Entry]:
+    def _quick_enough(self) -> list[TrialRecord]:
         trials = list(self.trials.values())
         quick = [trial for trial in trials if not trial.predict_ms > self.allowance]
         return quick or [min(trials, key=lambda trial: trial.predict_ms)]
 
-    def _ranked(self, trials: Sequence[Entry], without: int | None) -> list[Entry]:
+    def _ranked(self, trials: Sequence[TrialRecord], without: int | None) -> list[TrialRecord]:
         """The trials as they score, and rank, without one fold."""
         if without is not None:
             trials = [
@@ -211,13 +213,13 @@ class Ensembler:
             ]
         return ranked(trials, self.task.metric.greater_is_better)
 
-    def _family_leaders(self, without: int | None) -> list[Entry]:
+    def _family_leaders(self, without: int | None) -> list[TrialRecord]:
         trials = [trial for trial in self.trials.values() if trial.family != BASELINE]
         return best_of_each_family(self._ranked(trials, without))
 
     def _cross_fit(
         self, name: str, rule: Rule, weigh: Callable[[int | None], Weights], adjusted: bool = False
-    ) -> Choice:
+    ) -> CandidateModel:
         parts = []
         for index, fold in enumerate(self.task.folds):
             weights = weigh(index)
@@ -226,7 +228,7 @@ class Ensembler:
         predictions = np.concatenate(parts)
         weights = dict(sorted(weigh(None).items(), key=lambda item: -item[1]))
         trials = [self.trials[member] for member in weights]
-        entry = Entry(
+        record = TrialRecord(
             name,
             ENSEMBLE,
             params={"rule": rule},
@@ -236,5 +238,5 @@ class Ensembler:
             loss=-np.inf if adjusted else np.inf,  # ties with its only member go to the ensemble
         )
         scored = self.task.adjust(predictions) if adjusted else predictions
-        entry.record_scores(self.task.scores(scored), self.task.metric.name)
-        return Choice(entry, rule, trials, weights, predictions, scored, adjusted)
+        record.record_scores(self.task.scores(scored), self.task.metric.name)
+        return CandidateModel(record, rule, trials, weights, predictions, scored, adjusted)

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from automl.metrics import SurrogateLoss
-from automl.model.ensemble import LEAST_PROBABILITY
+from automl.model.ensemble import MIN_PROBABILITY
 
 ROUNDS = 25
 MAX_POINTS = 40_000
 MAX_MEMBERS = 10
 # A member stays only if the loss without it is worse by this share.
-LEAST_GAIN = 2e-4
+MIN_GAIN = 2e-4
 
 
 class Greedy:
@@ -68,7 +68,7 @@ class Greedy:
         while len(members := np.flatnonzero(best_picks)) > 1:
             others = (best_picks[members] * (1 - np.eye(len(members)))).astype(np.float32)
             dropped = losses(others / others.sum(axis=1, keepdims=True) @ reduced[members])
-            if dropped.min() > best_loss + LEAST_GAIN * abs(best_loss):
+            if dropped.min() > best_loss + MIN_GAIN * abs(best_loss):
                 break
             best_picks[members[dropped.argmin()]] = 0
         return best_picks / best_picks.sum()
@@ -81,11 +81,11 @@ class Greedy:
 
 
 # With fewer, its weights follow noise.
-LEAST_ROWS = 1000
+MIN_ROWS = 1000
 MAX_CELLS = 120_000
 # Of the squared distance from the first weights, in units of summed log loss.
 PENALTY = 10.0
-_LEAST_WEIGHT = 0.01
+_MIN_WEIGHT = 0.01
 
 
 def stacked_weights(
@@ -101,7 +101,7 @@ def stacked_weights(
     points = np.delete(np.arange(len(classes)), without)
     points = points[:: len(points) * predictions[0].shape[1] // MAX_CELLS + 1]
     # (members, classes, points), so that sums over the classes run along whole rows.
-    logs = np.log(np.array([each[points].T for each in predictions], float) + LEAST_PROBABILITY)
+    logs = np.log(np.array([each[points].T for each in predictions], float) + MIN_PROBABILITY)
     weights = np.ones(len(classes)) if point_weights is None else point_weights
     weights = weights[points] / (weights.mean() or 1)
     given = logs[:, classes[points], np.arange(len(points))] @ weights
@@ -117,5 +117,5 @@ def stacked_weights(
 
     bounds = [(0, 2)] * len(first)
     exponents = minimize(loss, first, jac=True, bounds=bounds, options={"maxiter": 12}).x
-    exponents[exponents < _LEAST_WEIGHT] = 0
+    exponents[exponents < _MIN_WEIGHT] = 0
     return exponents / exponents.sum() if exponents.any() else first

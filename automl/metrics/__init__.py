@@ -48,7 +48,7 @@ class Metric:
         return -score if self.greater_is_better else score
 
 
-_LEAST_PROBABILITY = 1e-6
+_MIN_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class SurrogateLoss:
         """One number a point: the true class's probability, or the error."""
         if self.kind == "log":
             given = predictions[np.arange(len(predictions)), self.values[points]]
-            return given + _LEAST_PROBABILITY
+            return given + _MIN_PROBABILITY
         return predictions[:, 0] - self.values[points]
 
     def pointwise(self, reduced: np.ndarray) -> np.ndarray:

@@ -182,7 +182,7 @@ METRICS = _metrics()
 
 MIN_ROWS_TO_CALIBRATE = 500
 _MAX_CALIBRATION_CELLS = 400_000
-_POWERS = np.geomspace(0.5, 2, 25)
+_INVERSE_TEMPERATURES = np.geomspace(0.5, 2, 25)
 
 
 def cross_fitted_best(losses: np.ndarray) -> tuple[int, np.ndarray]:
@@ -210,31 +210,31 @@ def tune_threshold(
     return float(candidates[best]), candidates[by_fold].tolist()
 
 
-def sharpen(probabilities: np.ndarray, power: float) -> np.ndarray:
+def temperature_scale(probabilities: np.ndarray, inverse_temperature: float) -> np.ndarray:
     """Temperature scaling. It changes no row's likeliest class and no ranking of two classes."""
-    if power == 1:
+    if inverse_temperature == 1:
         return probabilities
-    raised = probabilities**power
+    raised = probabilities**inverse_temperature
     return raised / raised.sum(axis=1, keepdims=True)
 
 
-def fit_power(
+def fit_temperature(
     truth: ClassTruth, probabilities: np.ndarray, folds: list[slice]
 ) -> tuple[float, list[float]]:
     """The power with the least log loss, and for each fold the best by the other folds."""
     if len(truth) < MIN_ROWS_TO_CALIBRATE:
         return 1.0, [1.0] * len(folds)
     stride = probabilities.size // _MAX_CALIBRATION_CELLS + 1
-    losses = np.empty((len(folds), len(_POWERS)))
+    losses = np.empty((len(folds), len(_INVERSE_TEMPERATURES)))
     for index, fold in enumerate(folds):
         points = slice(fold.start, fold.stop, stride)
         part = truth.take(points)
         logs = np.log(np.ascontiguousarray(probabilities[points].T, np.float32) + 1e-9)
         given = logs[part.values, np.arange(len(part))]
         weights = np.ones(len(part)) if part.weights is None else part.weights
-        for column, power in enumerate(_POWERS.tolist()):
+        for column, inverse_temperature in enumerate(_INVERSE_TEMPERATURES.tolist()):
             losses[index, column] = (
-                np.log(np.exp(power * logs).sum(axis=0)) - power * given
+                np.log(np.exp(inverse_temperature * logs).sum(axis=0)) - inverse_temperature * given
             ) @ weights
     best, by_fold = cross_fitted_best(losses)
-    return float(_POWERS[best]), _POWERS[by_fold].tolist()
+    return float(_INVERSE_TEMPERATURES[best]), _INVERSE_TEMPERATURES[by_fold].tolist()

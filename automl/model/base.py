@@ -15,12 +15,12 @@ import pandas as pd
 from automl.errors import DataWarning, SettingsError, listing
 from automl.families import Predictor
 from automl.metrics.custom import custom_metric
-from automl.model.ensemble import Member, Vote
-from automl.storage.archive import Part
+from automl.model.ensemble import Ensemble, Member
+from automl.storage.archive import Component
 
 
 @dataclass
-class Card(Part):
+class Metadata(Component):
     """Where a model came from."""
 
     name: str  # its leaderboard row
@@ -33,18 +33,20 @@ class Card(Part):
 
 
 @dataclass
-class Model(Part, ABC):
+class Model(Component, ABC):
     """`rows` is any source that a sweep reads, and `**options` say how to read it."""
 
-    card: Card
-    vote: Vote
+    metadata: Metadata
+    ensemble: Ensemble
 
     # The user's own metrics, which `evaluate` may call. A file holds only the name of its sweep's.
     custom_metrics: tuple[str | Callable[..., float], ...] = field(default=(), init=False)
 
     @classmethod
     @abstractmethod
-    def build(cls, card: Card, vote: Vote, task: Any, predictions: np.ndarray) -> Self:
+    def build(
+        cls, metadata: Metadata, ensemble: Ensemble, task: Any, predictions: np.ndarray
+    ) -> Self:
         """Finish a model from its task and the vote's validation predictions, before `adjust`."""
 
     @abstractmethod
@@ -64,7 +66,7 @@ class Model(Part, ABC):
         """Every metric of the task, on rows whose answers are known."""
 
     @abstractmethod
-    def probe(self) -> np.ndarray:
+    def self_test(self) -> np.ndarray:
         """Outputs for a few fixed, made-up inputs; they show if a library has drifted."""
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:
@@ -82,7 +84,7 @@ class Model(Part, ABC):
 
     def _with_only(self, name: str, predictor: Predictor) -> Self:
         other = copy.copy(self)
-        other.vote = Vote("mean", [Member(name, name, {}, 1, 1.0, [predictor])])
+        other.ensemble = Ensemble("mean", [Member(name, name, {}, 1, 1.0, [predictor])])
         return other
 
     def _custom_scores(self, labels: np.ndarray | None = None) -> dict[str, Callable[..., float]]:
@@ -98,9 +100,9 @@ class Model(Part, ABC):
 
     def privacy_note(self) -> str:
         """A sentence on the training data that the model holds; empty if it holds none."""
-        if self.card.task == "forecasting":
+        if self.metadata.task == "forecasting":
             return "The model holds the history of its series, so share it as you would the data."
-        names = listing(self.vote.members_with_training_rows)
+        names = listing(self.ensemble.members_with_training_rows)
         return names and f"The model holds encoded training rows, in {names}."
 
     def save(self, path: Path | str) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from automl.features.design import Design, squared_distances
-from automl.features.encoders import CategoryCoding, NumberCoding
+from automl.features.encoders import CategoryEncoder, NumberEncoder
 from automl.features.matrix import MIN_SHARED_ROWS, Features
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.metrics import Truth, clustering
-from automl.model.base import Card
-from automl.model.ensemble import Vote
+from automl.model.base import Metadata
+from automl.model.ensemble import Ensemble
 from automl.model.tabular import TabularModel, read_rows
 from automl.schema.cells import evenly_spaced
 from automl.schema.target import Target
@@ -33,19 +33,21 @@ class Clusterer(TabularModel):
     class_counts: np.ndarray | None  # by cluster and known class
 
     @classmethod
-    def build(cls, card: Card, vote: Vote, task: "Clustering", predictions: np.ndarray) -> Self:
+    def build(
+        cls, metadata: Metadata, ensemble: Ensemble, task: "Clustering", predictions: np.ndarray
+    ) -> Self:
         dataset = task.dataset
         points = task.design.apply(dataset.features.values, np.float32)
-        labels = vote.predict(points)[:, 0].astype(int)
+        labels = ensemble.predict(points)[:, 0].astype(int)
         summary = _geometry(points, labels)
         summary["traits"] = describe_traits(dataset.encoder, dataset.features, labels)
         compared = task.known_classes is not None
         counts = clustering.cross_table(labels, dataset.y) if compared else None
         target = dataset.target if compared else None
-        return cls(card, vote, dataset.encoder, task.design, target, summary, counts)
+        return cls(metadata, ensemble, dataset.encoder, task.design, target, summary, counts)
 
-    def vote_on_block(self, features: Features) -> np.ndarray:
-        return self.vote.predict(self.design.apply(features.values, np.float32))
+    def predict_block(self, features: Features) -> np.ndarray:
+        return self.ensemble.predict(self.design.apply(features.values, np.float32))
 
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
         return {"prediction": outputs[:, 0].astype(int)}
@@ -62,7 +64,7 @@ class Clusterer(TabularModel):
         """The points, and each one's cluster, silhouette and known class; NaN where it has none."""
         points = self.design.apply(self.encoder.values(table, options), np.float32)
         outputs = np.full((len(points), 3), np.nan)
-        outputs[:, 0] = self.vote.predict(points)[:, 0]
+        outputs[:, 0] = self.ensemble.predict(points)[:, 0]
         some = np.random.default_rng(0).permutation(len(points))[:_SILHOUETTE_ROWS]
         distances = clustering.distance_matrix(points[some])
         outputs[some, 1] = clustering.silhouettes(distances, outputs[some, 0])
@@ -93,37 +95,37 @@ def _geometry(points: np.ndarray, labels: np.ndarray) -> dict[str, list[Any]]:
     }
 
 
-MOST_TRAITS = 3
-LEAST_GAP = 0.25  # in standard deviations
+MAX_TRAITS = 3
+MIN_GAP = 0.25  # in standard deviations
 _SAMPLE_ROWS = 50_000
 
 Trait = tuple[float, str]
 
 
-def describe_traits(encoder: Encoder, features: Features, labels: np.ndarray) -> list[str]:
+def describe_traits(encoder: TableEncoder, features: Features, labels: np.ndarray) -> list[str]:
     """One phrase for each label that occurs, in order."""
     sample = evenly_spaced(len(labels), _SAMPLE_ROWS)
-    columns = list(zip(encoder.schema.names, encoder.codings, encoder.first_outputs, strict=True))
+    columns = list(zip(encoder.schema.names, encoder.encoders, encoder.first_outputs, strict=True))
     phrases = []
     for label in np.unique(labels):
         inside, traits = labels[sample] == label, []
         for name, coding, output in columns:
-            if not isinstance(coding, CategoryCoding | NumberCoding):
+            if not isinstance(coding, CategoryEncoder | NumberEncoder):
                 continue
             values = features.values[sample, output].astype(float)
             known = ~np.isnan(values)
             if (known & inside).sum() < MIN_SHARED_ROWS:
                 continue
-            if isinstance(coding, CategoryCoding):
+            if isinstance(coding, CategoryEncoder):
                 traits.append(_level(name, coding.levels, values[known].astype(int), inside[known]))
             else:
                 traits.append(_amount(name, coding, values[known] + coding.origin, inside[known]))
-        strongest = sorted(traits, reverse=True)[:MOST_TRAITS]
-        phrases.append("; ".join(words for gap, words in strongest if gap >= LEAST_GAP))
+        strongest = sorted(traits, reverse=True)[:MAX_TRAITS]
+        phrases.append("; ".join(words for gap, words in strongest if gap >= MIN_GAP))
     return phrases
 
 
-def _amount(name: str, coding: NumberCoding, values: np.ndarray, inside: np.ndarray) -> Trait:
+def _amount(name: str, coding: NumberEncoder, values: np.ndarray, inside: np.ndarray) -> Trait:
     own, overall = values[inside].mean(), values.mean()
     amounts = " against ".join(coding.show(mean, ",.5g") for mean in (own, overall))
     words = f"{'high' if own > overall else 'low'} {name} ({amounts})"

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from automl.families import Predictor, softmax
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 Rule = Literal["mean", "geometric", "majority", "median"]
 # Added before a logarithm, so that no member can rule a class out alone.
-LEAST_PROBABILITY = 1e-5
+MIN_PROBABILITY = 1e-5
 # The soft vote counts as this many voters in a majority: it breaks ties and keeps shares above 0.
 SMOOTHING_VOTES = 0.5
 
@@ -20,7 +20,7 @@ def combine(
     rule: Rule,
     predictions: Sequence[np.ndarray],
     weights: Sequence[float],
-    min_probability: float = LEAST_PROBABILITY,
+    min_probability: float = MIN_PROBABILITY,
     smoothing_votes: float = SMOOTHING_VOTES,
 ) -> np.ndarray:
     if rule == "median":
@@ -40,7 +40,7 @@ def combine(
 
 
 @dataclass
-class Member(Part):
+class Member(Component):
     """One trial's fitted models, which are averaged."""
 
     name: str
@@ -58,10 +58,10 @@ class Member(Part):
 
 
 @dataclass
-class Vote(Part):
+class Ensemble(Component):
     rule: Rule
     members: list[Member]
-    min_probability: float = LEAST_PROBABILITY
+    min_probability: float = MIN_PROBABILITY
     smoothing_votes: float = SMOOTHING_VOTES
 
     @property

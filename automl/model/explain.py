@@ -6,17 +6,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from automl.features.encoders import CategoryCoding, Coding, TextCoding, texts
+from automl.features.encoders import CategoryEncoder, ColumnEncoder, TextEncoder, texts
 from automl.features.matrix import Features
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.features.text import side_by_side
 from automl.model.supervised import SupervisedModel
 from automl.model.tabular import TabularModel
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 from automl.settings import ReadOptions
 
 BASE = "base"
-_MOST_PAIRS = 8  # of orderings; each has its own background row
+_MAX_PAIRS = 8  # of orderings; each has its own background row
 _PREDICTIONS_PER_ROW = 2000  # a wide table gets fewer pairs
 BLOCK_CELLS = 4_000_000
 
@@ -25,22 +25,22 @@ BLOCK_CELLS = 4_000_000
 class Mixer:
     """Encoded rows, from which new ones are put together a user's column at a time."""
 
-    encoder: Encoder
+    encoder: TableEncoder
     values: np.ndarray
     ngrams: dict[int, Any]  # by the position of a text column
     operands: dict[str, np.ndarray]  # the columns that the encoder subtracts, unrounded
 
     @classmethod
-    def of(cls, encoder: Encoder, *tables: tuple[pd.DataFrame, ReadOptions | None]) -> Self:
+    def of(cls, encoder: TableEncoder, *tables: tuple[pd.DataFrame, ReadOptions | None]) -> Self:
         values = np.vstack([encoder.values(table, options) for table, options in tables])
         ngrams = {
             index: coding.ngrams.encode([t for table, _ in tables for t in texts(table[name])])
             for index, (name, coding) in enumerate(
-                zip(encoder.schema.names, encoder.codings, strict=True)
+                zip(encoder.schema.names, encoder.encoders, strict=True)
             )
-            if isinstance(coding, TextCoding)
+            if isinstance(coding, TextEncoder)
         }
-        parts = [encoder.operands(table, Style(table, options)) for table, options in tables]
+        parts = [encoder.operands(table, Locale(table, options)) for table, options in tables]
         operands = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return cls(encoder, values, ngrams, operands)
 
@@ -72,7 +72,7 @@ def contributions(model: TabularModel, table: pd.DataFrame, options: ReadOptions
     clustering it is 1, for being in the row's own cluster.
     """
     names = model.encoder.schema.names
-    pairs = int(np.clip(_PREDICTIONS_PER_ROW // (2 * len(names)), 1, _MOST_PAIRS))
+    pairs = int(np.clip(_PREDICTIONS_PER_ROW // (2 * len(names)), 1, _MAX_PAIRS))
     random = np.random.default_rng(0)
     made_up = background(model.encoder, 2 * pairs, random)
     mixer = Mixer.of(model.encoder, (made_up, None), (table, options))
@@ -83,7 +83,7 @@ def contributions(model: TabularModel, table: pd.DataFrame, options: ReadOptions
     def predict(donors: np.ndarray) -> np.ndarray:
         size = max(BLOCK_CELLS // (mixer.row_cells + 100), 1)
         blocks = (mixer.mix(donors[start : start + size]) for start in range(0, len(donors), size))
-        return np.concatenate([model.vote_on(block) for block in blocks])
+        return np.concatenate([model.predict_encoded(block) for block in blocks])
 
     paths = np.arange(len(turns))
     starts = predict(np.repeat(paths[:, None], len(names), axis=1))
@@ -95,8 +95,8 @@ def contributions(model: TabularModel, table: pd.DataFrame, options: ReadOptions
         rows = np.arange(first, min(first + step, len(table)))
         donors = np.where(own, len(made_up) + rows[:, None, None, None], paths[:, None, None])
         outputs = predict(donors.reshape(-1, len(names))).reshape(len(rows), *turns.shape, -1)
-        origins = np.broadcast_to(starts[:, None], outputs[:, :, :1].shape)
-        walks = _followed(model, np.concatenate([origins, outputs], axis=2))
+        cutoffs = np.broadcast_to(starts[:, None], outputs[:, :, :1].shape)
+        walks = _followed(model, np.concatenate([cutoffs, outputs], axis=2))
         gains = np.diff(walks)
         shares[rows, :-1] = np.take_along_axis(gains, turns[None], axis=2).mean(axis=1)
         shares[rows, -1] = walks[:, :, 0].mean(axis=1)
@@ -116,19 +116,19 @@ def _followed(model: TabularModel, outputs: np.ndarray) -> np.ndarray:
     return np.take_along_axis(outputs, own.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
 
 
-def background(encoder: Encoder, rows: int, random: np.random.Generator) -> pd.DataFrame:
+def background(encoder: TableEncoder, rows: int, random: np.random.Generator) -> pd.DataFrame:
     """Made-up rows, in which each column covers its training values evenly and on its own."""
     shares = (np.arange(rows) + 0.5) / rows
     columns = {
         name: [_usual_cell(coding, share) for share in random.permutation(shares)]
-        for name, coding in zip(encoder.schema.names, encoder.codings, strict=True)
+        for name, coding in zip(encoder.schema.names, encoder.encoders, strict=True)
     }
     return pd.DataFrame(columns)
 
 
-def _usual_cell(coding: Coding, share: float) -> Any:
-    if share <= coding.missing or isinstance(coding, TextCoding):
+def _usual_cell(coding: ColumnEncoder, share: float) -> Any:
+    if share <= coding.missing or isinstance(coding, TextEncoder):
         return None
     share = (share - coding.missing) / (1 - coding.missing)
     # A model knows which categories are commoner, but not by how much.
-    return coding.example(share**1.5 if isinstance(coding, CategoryCoding) else share)
+    return coding.example(share**1.5 if isinstance(coding, CategoryEncoder) else share)

@@ -2,7 +2,7 @@
 
 import functools
 from contextlib import suppress
-from importlib import metadata
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from automl.errors import AutoMLError, StorageError
 from automl.files import atomic_path
 from automl.model.base import Model
-from automl.model.validation import check_parts
+from automl.model.validation import check_components
 from automl.storage.archive import damaged, read_archive, write_archive
 from automl.storage.registry import allowed_settings
 
@@ -23,8 +23,8 @@ def _library_versions() -> dict[str, str]:
     versions = {}
     for name in _LIBRARIES:
         # An MLflow model carries this package as plain code, which has no version.
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
     return versions
 
 
@@ -36,9 +36,9 @@ def model_file(path: Path | str) -> Path:
 def save_model(model: Model, path: Path) -> None:
     manifest = {
         "libraries": _library_versions(),
-        "members_with_training_rows": model.vote.members_with_training_rows,
+        "members_with_training_rows": model.ensemble.members_with_training_rows,
         "model": model,
-        "probe": model.probe(),
+        "probe": model.self_test(),
     }
     with atomic_path(path) as partial:
         write_archive(partial, manifest)
@@ -55,13 +55,13 @@ def load_model(path: Path | str, trust: bool = False) -> Model:
     if not isinstance(model, Model):
         raise StorageError(f"{path} does not hold a model.")
     try:
-        check_parts(model)
+        check_components(model)
     except Exception as error:
         raise damaged(path, error) from error
-    model.card.settings = allowed_settings(model.card.settings)
-    if trust and ":" in str(metric := model.card.settings.get("metric")):
+    model.metadata.settings = allowed_settings(model.metadata.settings)
+    if trust and ":" in str(metric := model.metadata.settings.get("metric")):
         model.custom_metrics = (str(metric),)
-    fault = _probe_fault(model, expected)
+    fault = _self_test_fault(model, expected)
     if fault and saved_with == _library_versions():
         raise damaged(path, fault)
     if fault:
@@ -72,10 +72,10 @@ def load_model(path: Path | str, trust: bool = False) -> Model:
     return model
 
 
-def _probe_fault(model: Model, expected: np.ndarray) -> str | None:
+def _self_test_fault(model: Model, expected: np.ndarray) -> str | None:
     """What is wrong with the predictions for the made-up rows, if anything."""
     try:
-        outputs = model.probe()
+        outputs = model.self_test()
         # Another processor rounds differently, which shows most in values near zero.
         slack = 1e-4 * np.nanmax(np.abs(expected), initial=1e-2)
         agrees = outputs.shape == expected.shape and np.allclose(outputs, expected, 0, slack, True)

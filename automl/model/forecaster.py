@@ -11,8 +11,8 @@ import pandas as pd
 from automl.families.forecasting.naive import SeasonalNaive
 from automl.io.read import read_table
 from automl.metrics.forecasting import DECILES, WITH_INTERVALS
-from automl.model.base import Card, Model, warn_caller
-from automl.model.ensemble import Vote
+from automl.model.base import Metadata, Model, warn_caller
+from automl.model.ensemble import Ensemble
 from automl.model.intervals import Intervals
 from automl.settings import ForecastPredictOptions
 from automl.tasks.backtests import Scored, against_actuals
@@ -20,7 +20,7 @@ from automl.tasks.forecasting import Forecasting
 from automl.timeseries.grid import build_panel, future_rows, history_ends, identify, require_future
 from automl.timeseries.layout import Layout
 from automl.timeseries.observations import Observations
-from automl.timeseries.panel import Origins
+from automl.timeseries.panel import Cutoffs
 
 
 @dataclass
@@ -33,16 +33,18 @@ class Forecaster(Model):
     level: float
 
     @classmethod
-    def build(cls, card: Card, vote: Vote, task: Forecasting, predictions: np.ndarray) -> Self:
+    def build(
+        cls, metadata: Metadata, ensemble: Ensemble, task: Forecasting, predictions: np.ndarray
+    ) -> Self:
         scored = task.backtests.scored
         forecasts = np.full(scored.mask.shape, np.nan)
         forecasts[scored.mask] = predictions[:, 0]
-        errors = scored.origins.answers() - forecasts
+        errors = scored.cutoffs.answers() - forecasts
         if task.layout.id_columns:
-            intervals = Intervals.with_short_series(scored.origins, forecasts, errors, vote)
+            intervals = Intervals.with_short_series(scored.cutoffs, forecasts, errors, ensemble)
         else:
-            intervals = Intervals.calibrate(scored.origins, forecasts, errors)
-        return cls(card, vote, task.layout, task.observations, intervals, task.level)
+            intervals = Intervals.calibrate(scored.cutoffs, forecasts, errors)
+        return cls(metadata, ensemble, task.layout, task.observations, intervals, task.level)
 
     def predict(self, rows: Any = None, **options: Any) -> pd.DataFrame:
         """The id columns, the time column, `prediction`, `lower` and `upper`."""
@@ -64,9 +66,9 @@ class Forecaster(Model):
         ends = history_ends(observations, self.layout)
         series, steps, times = future_rows(self.layout, observations, ends)
         require_future(self.layout, observations, ends, series, steps)
-        origins = build_panel(observations, self.layout, ends).latest()
-        forecasts = self._forecast(origins)
-        lower, upper = self.intervals.around(origins, forecasts, chosen.level or self.level)
+        cutoffs = build_panel(observations, self.layout, ends).latest()
+        forecasts = self._forecast(cutoffs)
+        lower, upper = self.intervals.around(cutoffs, forecasts, chosen.level or self.level)
         cells = series, steps - ends[series]
         return identify(self.layout, observations, series, steps, times).assign(
             prediction=forecasts[cells], lower=lower[cells], upper=upper[cells]
@@ -97,17 +99,17 @@ class Forecaster(Model):
     ) -> tuple[Scored, np.ndarray]:
         """For each of the table's values after the history: forecast, lower, upper and deciles."""
         scored = against_actuals(self.layout, self._updated(None, options), table, options)
-        forecasts = self._forecast(scored.origins)
-        around = partial(self.intervals.around, scored.origins, forecasts)
+        forecasts = self._forecast(scored.cutoffs)
+        around = partial(self.intervals.around, scored.cutoffs, forecasts)
         bounds = [around(100 - 200 * share) for share in DECILES[:4]]
         deciles = [*(low for low, _ in bounds), forecasts, *(high for _, high in bounds[::-1])]
         columns = [forecasts, *around(options.level or self.level), *deciles]
         return scored, np.column_stack([column[scored.mask] for column in columns])
 
-    def probe(self) -> np.ndarray:
+    def self_test(self) -> np.ndarray:
         first = self.history.of_series(np.arange(len(self.history.keys)) < 3)
         panel = build_panel(first, self.layout, first.extent()[1] + 1)
-        return self.vote.predict(panel.latest())
+        return self.ensemble.predict(panel.latest())
 
     def warnings(self, rows: Any = None, **options: Any) -> list[str]:
         chosen = ForecastPredictOptions.of(options)
@@ -133,8 +135,8 @@ class Forecaster(Model):
                     notes.append(f"These series have no newer history, and {fate}: {names}.")
         return notes
 
-    def _forecast(self, origins: Origins) -> np.ndarray:
-        return self.vote.predict(origins).reshape(len(origins), -1)
+    def _forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        return self.ensemble.predict(cutoffs).reshape(len(cutoffs), -1)
 
     def _read(
         self, source: Any, options: ForecastPredictOptions, needed: list[str]

@@ -133,7 +133,7 @@ class Scorer:
     def __post_init__(self) -> None:
         PredictOptions.of(self.options)
         if self.explain and not isinstance(self.model, TabularModel):
-            raise SettingsError(f"--explain does not apply to a {self.model.card.task} model.")
+            raise SettingsError(f"--explain does not apply to a {self.model.metadata.task} model.")
 
     def pieces(self, source: Any, warn: Callable[[str], None]) -> Iterator[pd.DataFrame | None]:
         """The source in parts that can be scored apart. It warns of drift once, not in each."""
@@ -141,7 +141,9 @@ class Scorer:
         pieces: Any = [None]
         if source is not None and isinstance(model, TabularModel):
             most = _EXPLAINED_ROWS if self.explain else CHUNK_ROWS
-            rows = min(most, _CHUNK_CELLS // (len(model.encoder.names) + model.probe().shape[1]))
+            rows = min(
+                most, _CHUNK_CELLS // (len(model.encoder.names) + model.self_test().shape[1])
+            )
             pieces = read_chunks(source, reading, rows)
         elif source is not None:
             pieces = [read_table(source, reading)]

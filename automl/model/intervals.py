@@ -6,23 +6,23 @@ from typing import Self
 
 import numpy as np
 
-from automl.families.forecasting import FEWEST_VALUES, settle
-from automl.model.ensemble import Vote, combine
-from automl.storage.archive import Part
-from automl.timeseries.panel import Origins, Panel, known_mean
+from automl.families.forecasting import MIN_VALUES, settle
+from automl.model.ensemble import Ensemble, combine
+from automl.storage.archive import Component
+from automl.timeseries.panel import Cutoffs, Panel, known_mean
 
 ERRORS_PER_STEP = 150  # a step with fewer borrows those of its neighbours
 STORED_QUANTILES, SHORT_QUANTILES = 2001, 301
 FITTED_ERRORS = 40_000
 SHORT_LENGTHS = (*range(1, 8), *range(8, 21, 2), 24, 28)  # the longest of each group
 EXCERPTS, MODELLED_EXCERPTS = 1000, 200  # for each group; fewer where a model has to forecast
-FEWEST_FORECASTS = 20
+MIN_FORECASTS = 20
 SLOW_FAMILIES = ("arima", "chronos")  # they would take seconds over the excerpts
 _SIZE = 6  # its place among the measures
 
 
 @dataclass
-class Intervals(Part):
+class Intervals(Component):
     """An interval is a forecast's own noise, times its step's width, times the level's multiple."""
 
     mix: np.ndarray  # how much each measure of a series' noise counts
@@ -37,21 +37,21 @@ class Intervals(Part):
 
     @classmethod
     def with_short_series(
-        cls, origins: Origins, forecasts: np.ndarray, errors: np.ndarray, vote: Vote
+        cls, cutoffs: Cutoffs, forecasts: np.ndarray, errors: np.ndarray, ensemble: Ensemble
     ) -> Self:
         """Calibrate on the backtests, and on excerpts of the history that pose as new series."""
-        bounds, excerpts = _excerpts(origins.panel)
+        bounds, excerpts = _excerpts(cutoffs.panel)
         if not len(excerpts):
-            return cls.calibrate(origins, forecasts, errors)
-        long = _history_lengths(origins) > bounds[-1]
-        long |= long.sum() < FEWEST_FORECASTS
-        main = cls.calibrate(origins.take(long), forecasts[long], errors[long])
+            return cls.calibrate(cutoffs, forecasts, errors)
+        long = _history_lengths(cutoffs) > bounds[-1]
+        long |= long.sum() < MIN_FORECASTS
+        main = cls.calibrate(cutoffs.take(long), forecasts[long], errors[long])
         answers = excerpts.answers()
-        guesses = _forecast(excerpts, vote)
+        guesses = _forecast(excerpts, ensemble)
         # A new series may be noisier than the few that there are to learn from.
         misses = (answers - guesses) * np.sqrt(1 + 1 / len(np.unique(excerpts.series)))
         groups = np.searchsorted(bounds, _history_lengths(excerpts))
-        for group in np.flatnonzero(np.bincount(groups) >= FEWEST_FORECASTS):
+        for group in np.flatnonzero(np.bincount(groups) >= MIN_FORECASTS):
             rows = groups == group
             part, actual = excerpts.take(rows), answers[rows]
             # Zeros say nothing of a series' size, but what came after other zeros does.
@@ -66,14 +66,14 @@ class Intervals(Part):
     @classmethod
     def calibrate(
         cls,
-        origins: Origins,
+        cutoffs: Cutoffs,
         forecasts: np.ndarray,
         errors: np.ndarray,
         zero_size: float = 0.0,
         quantiles: int = STORED_QUANTILES,
     ) -> Self:
         """`errors` is actual less forecast, (origins, horizon), and NaN where not scored."""
-        measures = _measures(origins)
+        measures = _measures(cutoffs)
         shares = measures[:, 1] / np.where(measures[:, _SIZE] > 0, measures[:, _SIZE], np.nan)
         relative = float(np.median(shares[shares > 0])) if (shares > 0).any() else 0.0
         measures = _completed(measures, relative, zero_size)
@@ -88,44 +88,44 @@ class Intervals(Part):
         for _ in range(2):
             widths = _widths(np.abs(scaled), widths)
         scaled = (scaled / widths)[~np.isnan(scaled)]
-        upward = _upward(scaled, len(origins))
+        upward = _upward(scaled, len(cutoffs))
         multiples = np.sort(np.where(scaled > 0, scaled / upward, -scaled * upward))
         if len(multiples) > quantiles:
             multiples = np.quantile(multiples, np.linspace(0, 1, quantiles))
         return cls(mix, widths, upward, multiples, relative, float(zero_size))
 
     def around(
-        self, origins: Origins, forecasts: np.ndarray, level: float
+        self, cutoffs: Cutoffs, forecasts: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The bounds that should hold `level` percent of actual values."""
-        lower, upper = self._around(origins, forecasts, level)
-        groups = np.searchsorted(self.short_lengths, _history_lengths(origins))
+        lower, upper = self._around(cutoffs, forecasts, level)
+        groups = np.searchsorted(self.short_lengths, _history_lengths(cutoffs))
         for group, intervals in enumerate(self.short):
             if (rows := groups == group).any():
-                bounds = intervals.around(origins.take(rows), forecasts[rows], level)
+                bounds = intervals.around(cutoffs.take(rows), forecasts[rows], level)
                 lower[rows], upper[rows] = bounds
         return lower, upper
 
     def _around(
-        self, origins: Origins, forecasts: np.ndarray, level: float
+        self, cutoffs: Cutoffs, forecasts: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        measures = _completed(_measures(origins), self.relative_change, self.zero_size)
+        measures = _completed(_measures(cutoffs), self.relative_change, self.zero_size)
         count = len(self.multiples)
         ranks = np.arange(count + 1) / (count + 1)
         multiple = np.interp(level / 100, ranks, np.concatenate([[0], self.multiples]))
         # Past the largest error seen, the tail is taken to be exponential.
         beyond = max(-np.log((1 - level / 100) * (count + 1)), 0) * self.multiples.mean()
         reach = _noise(measures, self.mix, forecasts) * self.widths * (multiple + beyond)
-        lower = np.maximum(forecasts - reach / self.upward, origins.floor[:, None])
+        lower = np.maximum(forecasts - reach / self.upward, cutoffs.floor[:, None])
         return lower, forecasts + reach * self.upward
 
 
-def _history_lengths(origins: Origins) -> np.ndarray:
+def _history_lengths(cutoffs: Cutoffs) -> np.ndarray:
     """The steps of history, or only its values where they are too few for a model."""
-    return np.where(origins.observed < FEWEST_VALUES, origins.observed, origins.lengths)
+    return np.where(cutoffs.observed < MIN_VALUES, cutoffs.observed, cutoffs.lengths)
 
 
-def _excerpts(panel: Panel) -> tuple[list[int], Origins]:
+def _excerpts(panel: Panel) -> tuple[list[int], Cutoffs]:
     """Short pieces of the series, and the longest length of each group of them.
 
     Series that began late lend their first steps, since a launch may differ from what follows.
@@ -140,7 +140,7 @@ def _excerpts(panel: Panel) -> tuple[list[int], Origins]:
     late = np.flatnonzero(panel.first_steps > np.quantile(panel.first_steps, 0.1) + season)
     random, pieces = np.random.default_rng(0), [np.empty((3, 0), np.int64)]
     for least, most in pairwise([0, *bounds]):
-        count = EXCERPTS if most < FEWEST_VALUES else MODELLED_EXCERPTS
+        count = EXCERPTS if most < MIN_VALUES else MODELLED_EXCERPTS
         count = max(min(count, 20 * count // panel.horizon), count // 4)
         room = np.maximum(lengths - most, 0)
         launches = random.permutation(late[room[late] > 0])[:count]
@@ -148,38 +148,40 @@ def _excerpts(panel: Panel) -> tuple[list[int], Origins]:
         skipped = np.concatenate([0 * launches, random.integers(room[others])])
         sizes = random.integers(least + 1, most + 1, count)
         pieces.append(np.stack([np.concatenate([launches, others]), sizes, skipped]))
-    excerpts = Origins(panel, *np.unique(np.hstack(pieces), axis=1))
+    excerpts = Cutoffs(panel, *np.unique(np.hstack(pieces), axis=1))
     begun = ~np.isnan(panel.values[panel.starts[excerpts.series] + excerpts.skipped])
     return bounds, excerpts.take(begun & ~np.isnan(excerpts.answers()).all(axis=1))
 
 
-def _forecast(excerpts: Origins, vote: Vote) -> np.ndarray:
+def _forecast(excerpts: Cutoffs, ensemble: Ensemble) -> np.ndarray:
     """The vote's forecasts, with each excerpt's mean in place of a slow member's."""
     shape = len(excerpts), excerpts.panel.horizon
     forecasts = settle(excerpts, np.full(shape, np.nan)).reshape(shape)
-    if (modelled := excerpts.observed >= FEWEST_VALUES).any():
-        origins, means = excerpts.take(modelled), forecasts[modelled]
+    if (modelled := excerpts.observed >= MIN_VALUES).any():
+        cutoffs, means = excerpts.take(modelled), forecasts[modelled]
         votes = [
-            means if each.family in SLOW_FAMILIES else each.predict(origins).reshape(means.shape)
-            for each in vote.members
+            means if each.family in SLOW_FAMILIES else each.predict(cutoffs).reshape(means.shape)
+            for each in ensemble.members
         ]
-        forecasts[modelled] = combine(vote.rule, votes, [each.weight for each in vote.members])
+        forecasts[modelled] = combine(
+            ensemble.rule, votes, [each.weight for each in ensemble.members]
+        )
     return forecasts
 
 
-def _measures(origins: Origins) -> np.ndarray:
+def _measures(cutoffs: Cutoffs) -> np.ndarray:
     """Signs of how far off a forecast may be, (origins, measures); NaN where history is too short.
 
     The change from step to step, then from season to season: each of late, over a longer time, and
     over all history in proportion to the present size. Then that size. The last two are shares of
     the forecast itself. A stored `mix` depends on this order.
     """
-    panel = origins.panel
+    panel = cutoffs.panel
     season = panel.seasons[0]
     late, longer = max(season, 12), max(4 * season, 2 * panel.horizon, 36)
-    length = max(min(3 * longer, int(origins.lengths.max())), season + 1)
+    length = max(min(3 * longer, int(cutoffs.lengths.max())), season + 1)
     parts = []
-    for batch in origins.batches(1_000_000 // length):
+    for batch in cutoffs.batches(1_000_000 // length):
         history = batch.history(length, panel.values)
         usual = known_mean(np.abs(history))
         size = known_mean(np.abs(batch.history(late)))

@@ -12,12 +12,12 @@ import pandas as pd
 from automl.errors import DataError, SettingsError
 from automl.families.tabular.baseline import BASELINE_FAMILY, Constant
 from automl.metrics import Truth, classification, regression
-from automl.model.base import Card
-from automl.model.ensemble import Vote
+from automl.model.base import Metadata
+from automl.model.ensemble import Ensemble
 from automl.model.tabular import TabularModel, read_rows
 from automl.schema.target import Target
 from automl.settings import PredictOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 from automl.tasks.classification import class_columns
 from automl.tasks.roles import read_weights
 
@@ -33,7 +33,7 @@ _MAX_QUANTILES = 1000
 
 
 @dataclass
-class Conformal(Part):
+class Conformal(Component):
     """Errors, divided by the usual error at their prediction's size, give each level's bounds."""
 
     knots: np.ndarray
@@ -93,7 +93,7 @@ class SupervisedModel(TabularModel):
         if not known.any():
             raise DataError(f"No row has a value for {self.target.name!r}, so none can be scored.")
         weights = None
-        if (name := self.card.settings.get("weight_column", "")) in table.columns:
+        if (name := self.metadata.settings.get("weight_column", "")) in table.columns:
             weights = read_weights(table, name, options)
             if not weights[known].any():
                 raise DataError(f"Every row to score has a weight of zero in {name!r}.")
@@ -103,23 +103,38 @@ class SupervisedModel(TabularModel):
 @dataclass
 class Classifier(SupervisedModel):
     threshold: float
-    power: float
+    inverse_temperature: float
     constant_threshold: float = 0.5
 
     @classmethod
-    def build(cls, card: Card, vote: Vote, task: "Classification", predictions: np.ndarray) -> Self:
-        power = 1.0
-        if card.adjusted:
-            power = classification.fit_power(task.truth, predictions, task.folds)[0]
-        threshold = task.thresholds(classification.sharpen(predictions, power))[0]
+    def build(
+        cls, metadata: Metadata, ensemble: Ensemble, task: "Classification", predictions: np.ndarray
+    ) -> Self:
+        inverse_temperature = 1.0
+        if metadata.adjusted:
+            inverse_temperature = classification.fit_temperature(
+                task.truth, predictions, task.folds
+            )[0]
+        threshold = task.thresholds(
+            classification.temperature_scale(predictions, inverse_temperature)
+        )[0]
         constant = _constant(task)
         cut = task.thresholds(np.broadcast_to(constant.value, predictions.shape))[0]
         encoder = task.dataset.encoder
-        return cls(card, vote, encoder, task.target, threshold, power, cut, constant=constant)
+        return cls(
+            metadata,
+            ensemble,
+            encoder,
+            task.target,
+            threshold,
+            inverse_temperature,
+            cut,
+            constant=constant,
+        )
 
     def baseline(self) -> Self | None:
         if model := super().baseline():
-            model.threshold, model.power = self.constant_threshold, 1.0
+            model.threshold, model.inverse_temperature = self.constant_threshold, 1.0
         return model
 
     @property
@@ -127,8 +142,8 @@ class Classifier(SupervisedModel):
         """The labels, in the order of `predict_proba`'s columns."""
         return self.target.labels(np.arange(len(self.target.classes or ())))
 
-    def finish(self, voted: np.ndarray) -> np.ndarray:
-        return classification.sharpen(voted, self.power)
+    def finish(self, combined: np.ndarray) -> np.ndarray:
+        return classification.temperature_scale(combined, self.inverse_temperature)
 
     def predict_proba(self, rows: Any, **options: Any) -> np.ndarray:
         return self._checked(*read_rows(rows, options))
@@ -161,10 +176,17 @@ class Regressor(SupervisedModel):
     intervals: Conformal
 
     @classmethod
-    def build(cls, card: Card, vote: Vote, task: "Regression", predictions: np.ndarray) -> Self:
+    def build(
+        cls, metadata: Metadata, ensemble: Ensemble, task: "Regression", predictions: np.ndarray
+    ) -> Self:
         intervals = Conformal.fit(task.truth.values, predictions[:, 0], task.has_negatives)
         return cls(
-            card, vote, task.dataset.encoder, task.target, intervals, constant=_constant(task)
+            metadata,
+            ensemble,
+            task.dataset.encoder,
+            task.target,
+            intervals,
+            constant=_constant(task),
         )
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from automl.checks.drift import DRIFT_ROWS, drift_warnings
 from automl.errors import DataError
 from automl.features.matrix import Features
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
 from automl.model.base import Model, warn_caller
 from automl.runtime import limited_threads
@@ -27,18 +27,18 @@ if TYPE_CHECKING:
 
 
 # Recipes and members make temporaries of a few kilobytes a row.
-_MOST_ROWS_AT_ONCE = 50_000
-_LEAST_BLOCK_ROWS = 128
+_MAX_ROWS_AT_ONCE = 50_000
+_MIN_BLOCK_ROWS = 128
 # BLAS has one thread count for the whole process, so only one batch at a time may change it.
 _using_all_cores = threading.Lock()
 
 
 def in_parallel(predict: Callable[[Features], np.ndarray], features: Features) -> np.ndarray:
     """On Arrow's number of threads, which follows OMP_NUM_THREADS. The learners free the GIL."""
-    if len(features) < 2 * _LEAST_BLOCK_ROWS:
+    if len(features) < 2 * _MIN_BLOCK_ROWS:
         return predict(features)
-    threads = min(pa.cpu_count(), len(features) // _LEAST_BLOCK_ROWS)
-    rounds = -(-len(features) // _MOST_ROWS_AT_ONCE)
+    threads = min(pa.cpu_count(), len(features) // _MIN_BLOCK_ROWS)
+    rounds = -(-len(features) // _MAX_ROWS_AT_ONCE)
     size = -(-len(features) // (threads * rounds))
     blocks = [features.take(slice(start, start + size)) for start in range(0, len(features), size)]
     if threads == 1 or not _using_all_cores.acquire(blocking=False):
@@ -62,7 +62,7 @@ _NO_OPTIONS = PredictOptions.model_construct()
 
 @dataclass
 class TabularModel(Model):
-    encoder: Encoder
+    encoder: TableEncoder
 
     @abstractmethod
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
@@ -70,22 +70,22 @@ class TabularModel(Model):
 
     def outputs(self, table: pd.DataFrame, options: PredictOptions = _NO_OPTIONS) -> np.ndarray:
         """One row for each of the table's: class probabilities, or a single value."""
-        return self.vote_on(self.encoder.encode(table, options))
+        return self.predict_encoded(self.encoder.encode(table, options))
 
-    def vote_on(self, features: Features) -> np.ndarray:
-        return in_parallel(self.vote_on_block, features)
+    def predict_encoded(self, features: Features) -> np.ndarray:
+        return in_parallel(self.predict_block, features)
 
-    def vote_on_block(self, features: Features) -> np.ndarray:
-        return self.finish(self.vote.predict(features))
+    def predict_block(self, features: Features) -> np.ndarray:
+        return self.finish(self.ensemble.predict(features))
 
-    def finish(self, voted: np.ndarray) -> np.ndarray:
-        return voted
+    def finish(self, combined: np.ndarray) -> np.ndarray:
+        return combined
 
     def _checked(self, table: pd.DataFrame, options: PredictOptions) -> np.ndarray:
         """`outputs`, with a warning of any drift."""
         features = self.encoder.encode(table, options)
         warn_caller(drift_warnings(self.encoder, table, features.values), stacklevel=4)
-        return self.vote_on(features)
+        return self.predict_encoded(features)
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
         table, given = read_rows(rows, options)
@@ -105,7 +105,7 @@ class TabularModel(Model):
 
         return contributions(self, *read_rows(rows, options))
 
-    def probe(self) -> np.ndarray:
+    def self_test(self) -> np.ndarray:
         return self.outputs(self.encoder.examples())
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:

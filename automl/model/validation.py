@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from automl.families.tabular.lightgbm import Booster
 from automl.families.tabular.trees import Trees
-from automl.model.ensemble import Member, Vote
-from automl.storage.archive import Part, parts_in
+from automl.model.ensemble import Ensemble, Member
+from automl.storage.archive import Component, components_in
 
 _COUNT = r"\d{1,9}"
 _WHOLE = r"-?\d{1,10}"
@@ -167,21 +167,21 @@ def _check_member(member: Member) -> None:
         raise ValueError(f"the member {member.name!r} has no model or no valid weight")
 
 
-def _check_vote(vote: Vote) -> None:
-    if abs(sum(member.weight for member in vote.members) - 1) > 1e-4:
+def _check_ensemble(ensemble: Ensemble) -> None:
+    if abs(sum(member.weight for member in ensemble.members) - 1) > 1e-4:
         raise ValueError("the members' weights do not add up to 1")
 
 
-_CHECKS: dict[type[Part], Callable[[Any], object]] = {
+_CHECKS: dict[type[Component], Callable[[Any], object]] = {
     Booster: lambda booster: read_booster(booster.text),
     Trees: _check_forest,
     Member: _check_member,
-    Vote: _check_vote,
+    Ensemble: _check_ensemble,
 }
 
 
-def check_parts(whole: Any) -> None:
+def check_components(whole: Any) -> None:
     """Raises ValueError, naming the first fault."""
-    for part in parts_in(whole):
+    for part in components_in(whole):
         if check := _CHECKS.get(type(part)):
             check(part)

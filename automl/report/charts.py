@@ -10,7 +10,7 @@ from automl.report.blocks import Chart
 Trace = dict[str, Any]
 COLOURS = ["#2563c9", "#e8803a", "#1f9d7a", "#b8479b", "#7a62c9", "#c9a227", "#3aa7c9", "#c94a4a"]
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#98a2b3"
-MOST_DOTS = 1500
+MAX_DOTS = 1500
 _LABEL_LENGTH = 24
 
 

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from automl.errors import count
-from automl.features.encoders import CategoryCoding, DateCoding
-from automl.features.table_encoder import Encoder
+from automl.features.encoders import CategoryEncoder, DateEncoder
+from automl.features.table_encoder import TableEncoder
 from automl.report import charts
 from automl.report.blocks import Cell, Chart, Section, Table, number
 from automl.report.explanations import correlations
@@ -78,9 +78,9 @@ class LinearFit:
 
 
 LINEAR_ROWS = 3000
-_MOST_TERMS = 60
+_MAX_TERMS = 60
 _SCREENED_ROWS = 400  # to pick the columns of a wide table by
-_MOST_LEVELS = 8
+_MAX_LEVELS = 8
 _QUANTILES = 300
 _INFLUENTIAL = 5
 
@@ -133,19 +133,19 @@ def _trend(x: np.ndarray, y: np.ndarray) -> charts.Trace:
 
 
 def linear_section(
-    encoder: Encoder, values: np.ndarray, y: np.ndarray, rows: np.ndarray, origin: str
+    encoder: TableEncoder, values: np.ndarray, y: np.ndarray, rows: np.ndarray, origin: str
 ) -> Section:
     """`values` are encoded rows, and `rows` their positions in the user's table."""
     section = Section("Linear fit")
     wanted = set(encoder.sources)
-    if len(wanted) > 2 * _MOST_TERMS:
+    if len(wanted) > 2 * _MAX_TERMS:
         some = spread(len(y), _SCREENED_ROWS)
-        best = np.argsort(-correlations(values[some], y[some]), kind="stable")[: 2 * _MOST_TERMS]
+        best = np.argsort(-correlations(values[some], y[some]), kind="stable")[: 2 * _MAX_TERMS]
         wanted = {encoder.sources[index] for index in best}
     terms = _terms(encoder, values, wanted)
     if len(y) < 6 or not terms or not np.ptp(y):
         return section
-    design, room = np.column_stack([cells for *_, cells in terms]), min(_MOST_TERMS, len(y) // 3)
+    design, room = np.column_stack([cells for *_, cells in terms]), min(_MAX_TERMS, len(y) // 3)
     chosen = np.sort(np.argsort(-correlations(design, y), kind="stable")[:room])
     fit = LinearFit.of(design[:, chosen], y)
     if not len(fit.kept):
@@ -156,7 +156,7 @@ def linear_section(
         "diagnostics that only a linear fit has. "
         "A missing number is replaced by its column's median."
     )
-    if len(chosen) < len(terms) or len(wanted) < len(encoder.codings):
+    if len(chosen) < len(terms) or len(wanted) < len(encoder.encoders):
         section.lead += (
             f" It has only the {len(chosen)} terms most correlated with the target, "
             "which flatters their p-values."
@@ -173,19 +173,19 @@ def linear_section(
 
 
 def _terms(
-    encoder: Encoder, values: np.ndarray, wanted: set[str]
+    encoder: TableEncoder, values: np.ndarray, wanted: set[str]
 ) -> list[tuple[str, str, np.ndarray]]:
     """For each term: the user's column, its own name, and its value in each row."""
     terms, own_values = [], values[:, encoder.first_outputs].T
-    for name, coding, cells in zip(encoder.schema.names, encoder.codings, own_values, strict=True):
+    for name, coding, cells in zip(encoder.schema.names, encoder.encoders, own_values, strict=True):
         if name not in wanted or (missing := np.isnan(cells)).all():
             continue
-        if isinstance(coding, CategoryCoding):
-            shown = coding.levels[:_MOST_LEVELS]
+        if isinstance(coding, CategoryEncoder):
+            shown = coding.levels[:_MAX_LEVELS]
             terms += [(name, f"{name} = {s}", cells == i) for i, s in enumerate(shown) if i]
             terms.append((name, f"{name}: other or missing", missing | (cells >= len(shown))))
         else:
-            suffix = " (days)" if isinstance(coding, DateCoding) else coding.suffixes[0]
+            suffix = " (days)" if isinstance(coding, DateEncoder) else coding.suffixes[0]
             if missing.any():
                 cells = np.where(missing, np.median(cells[~missing]), cells)
             terms.append((name, name + suffix, cells))

@@ -58,7 +58,7 @@ class Evaluation:
 
         check_output(Path(path), *self.inputs, kind="page")
         first = self.measured[0]
-        view = view_of(first.model.card.task)
+        view = view_of(first.model.metadata.task)
         each = [view.sections(m.model, m.sample, m.location) for m in self.measured]
         sections = each[0] if len(each) == 1 else list(map(_side_by_side, *each))
         title = " against ".join(each.location for each in self.measured)
@@ -72,8 +72,8 @@ class Evaluation:
         return "" if np.isnan(low) else f"{number(low)} to {number(high)}"
 
     def _summary(self) -> Section:
-        card, table = self.measured[0].model.card, self.table
-        metric = card.metric if card.metric in table.index else table.index[0]
+        metadata, table = self.measured[0].model.metadata, self.table
+        metric = metadata.metric if metadata.metric in table.index else table.index[0]
 
         def tile(label: str, column: str) -> tuple[str, str, str]:
             interval = self._interval(metric, column)
@@ -81,12 +81,14 @@ class Evaluation:
             return label, number(table.loc[metric, column]), detail
 
         if len(self.measured) == 1:
-            lead = f"The model, {card.name}, scores {metric} {number(table.score[metric])} here."
-            swept = (f"{card.metric} in its sweep", number(card.score), card.validation)
+            lead = (
+                f"The model, {metadata.name}, scores {metric} {number(table.score[metric])} here."
+            )
+            swept = (f"{metadata.metric} in its sweep", number(metadata.score), metadata.validation)
             tiles = [tile(metric, "score"), swept]
         else:
             lead = " ".join(
-                f"{letter} is {each.location} ({each.model.card.name})."
+                f"{letter} is {each.location} ({each.model.metadata.name})."
                 for letter, each in zip(_LETTERS, self.measured, strict=True)
             )
             low, high = table.loc[metric, ["difference_lower", "difference_upper"]]
@@ -131,7 +133,7 @@ def evaluate(
     """`model` and `against` are models, model files or runs; options are `automl evaluate`'s."""
     given = EvaluateOptions.of(options)
     models = [_opened(each, trust) for each in (model, against) if each is not None]
-    if len(tasks := {each.card.task for _, each in models}) > 1:
+    if len(tasks := {each.metadata.task for _, each in models}) > 1:
         raise SettingsError(f"Models of {' and '.join(sorted(tasks))} cannot be compared.")
     table, source = read_table(rows, given), describe_source(rows)
     predicting = {name: v for name, v in options.items() if name not in ("resamples", "metric")}
@@ -144,7 +146,7 @@ def evaluate(
         _Measured(
             location,
             each,
-            view_of(each.card.task).measure(each, table, given, f"of {source}"),
+            view_of(each.metadata.task).measure(each, table, given, f"of {source}"),
         )
         for location, each in models
     ]
@@ -153,8 +155,8 @@ def evaluate(
             each.warnings = each.model.warnings(table, **predicting)
             if unscored := len(table) - len(each.sample):
                 each.warnings.append(f"Not scored, for lack of a target: {count(unscored, 'row')}.")
-        if (metric := each.model.card.metric) not in each.sample.metrics:
-            named = each.model.card.settings.get("metric")
+        if (metric := each.model.metadata.metric) not in each.sample.metrics:
+            named = each.model.metadata.settings.get("metric")
             remedy = (
                 "it cannot be imported here; name it with --metric" if trust else "pass --trust"
             )

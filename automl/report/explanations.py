@@ -9,8 +9,8 @@ from typing import cast
 import numpy as np
 
 from automl.errors import count
-from automl.features.encoders import CategoryCoding, DateCoding, NumberCoding, TextCoding
-from automl.model.ensemble import Vote
+from automl.features.encoders import CategoryEncoder, DateEncoder, NumberEncoder, TextEncoder
+from automl.model.ensemble import Ensemble
 from automl.model.explain import BLOCK_CELLS, Mixer
 from automl.model.tabular import TabularModel, in_parallel
 from automl.report import charts
@@ -20,14 +20,14 @@ from automl.storage.run import Run
 from automl.storage.snapshot import Job
 from automl.tasks.tabular import Tabular
 
-_LEAST_SECONDS = 0.1
+_MIN_SECONDS = 0.1
 _SECONDS_PER_COLUMN = 5e-4  # to encode it
 _POOL_ROWS = 4000
 _ENCODED_PER_SECOND = 6000  # rows; leaves most of the time for predicting, even with text
-_MOST_SHUFFLES = 5
-_FEWEST_ROWS = 100  # an importance from fewer is noise
+_MAX_SHUFFLES = 5
+_MIN_ROWS = 100  # an importance from fewer is noise
 _TIMED_ROWS = 48
-_MOST_COLUMNS = 150
+_MAX_COLUMNS = 150
 _STORED_CELLS = 20_000_000
 _IMPORTANCE_SHARE = 0.6  # of the time
 _BARS = 20
@@ -38,14 +38,14 @@ _GRID = 14
 
 @dataclass
 class _Fold:
-    vote: Vote  # the saved ensemble, with only the models of one fit
+    ensemble: Ensemble  # the saved ensemble, with only the models of one fit
     rows: np.ndarray  # in the pool: those that this fit left out
 
 
 def explanations(request: Request, score: Score, outputs: dict[int, str], unit: str) -> Section:
     """Partial dependence shows the named columns of the predictions, `outputs`, in `unit`."""
     section = Section("Explanations", lead="What the saved model relies on, in your own columns.")
-    least = _LEAST_SECONDS + _SECONDS_PER_COLUMN * request.job.task.shape.columns
+    least = _MIN_SECONDS + _SECONDS_PER_COLUMN * request.job.task.shape.columns
     if request.deadline - time.monotonic() >= least:
         explainer = _Explainer(request.run, request.job, request.deadline)
         if ranking := explainer.importance(score):
@@ -64,7 +64,7 @@ class _Explainer:
         self.deadline, self.hurried = deadline, False
         self.random = np.random.default_rng(0)
         self.names = self.model.encoder.schema.names
-        members = self.model.vote.members
+        members = self.model.ensemble.members
         # A refitted member has seen every row. The run still has the model that was validated.
         predictors = [
             run.folder.trial_predictors(m.name, run.trust) if self.task.refits else m.predictors
@@ -85,8 +85,8 @@ class _Explainer:
                 replace(m, predictors=[p[index * len(p) // models]])
                 for m, p in zip(members, predictors, strict=True)
             ]
-            vote = replace(self.model.vote, members=own)
-            self.folds.append(_Fold(vote, np.flatnonzero(fit[self.points] == index)))
+            ensemble = replace(self.model.ensemble, members=own)
+            self.folds.append(_Fold(ensemble, np.flatnonzero(fit[self.points] == index)))
         self.values = self.mixer.values[:, self.model.encoder.first_outputs]
         self.row_seconds = self.call_seconds = 0.0
 
@@ -100,7 +100,7 @@ class _Explainer:
             row, column, donor = (a.flat[start : start + size] for a in (rows, columns, donors))
             mixed = np.repeat(row[:, None], len(self.names), axis=1)
             mixed[np.arange(len(row)), column] = donor
-            outputs.append(in_parallel(fold.vote.predict, self.mixer.mix(mixed)))
+            outputs.append(in_parallel(fold.ensemble.predict, self.mixer.mix(mixed)))
         return self.model.finish(np.concatenate(outputs)).reshape(*rows.shape, -1)
 
     def time_models(self) -> None:
@@ -134,7 +134,7 @@ class _Explainer:
             self.time_models()
         columns = self.candidates()
         cells = len(columns) * self.task.shape.outputs
-        wanted = min(_MOST_SHUFFLES * len(self.points), _POOL_ROWS, _STORED_CELLS // cells)
+        wanted = min(_MAX_SHUFFLES * len(self.points), _POOL_ROWS, _STORED_CELLS // cells)
         used, outputs = [], []
         for fold, rows in self.shares(wanted, len(columns) + 1, _IMPORTANCE_SHARE):
             if time.monotonic() > self.deadline:
@@ -144,7 +144,7 @@ class _Explainer:
             # The first change takes a row's own cell, and so gives the score to compare with.
             outputs.append(self.predict(fold, rows, np.r_[0, columns], np.vstack([rows, donors])))
             used.append(rows)
-        if self.hurried and sum(map(len, used)) < _FEWEST_ROWS:
+        if self.hurried and sum(map(len, used)) < _MIN_ROWS:
             return None
         rows, metric = np.concatenate(used), self.task.metric
         truth = self.task.truth.take(self.points[rows])
@@ -165,11 +165,11 @@ class _Explainer:
         return columns[order].tolist(), replace(chart, wide=True)
 
     def candidates(self) -> np.ndarray:
-        if len(self.names) <= _MOST_COLUMNS:
+        if len(self.names) <= _MAX_COLUMNS:
             return np.arange(len(self.names))
         strength = correlations(self.values, self.task.truth.values[self.points])
         strength[list(self.mixer.ngrams)] = np.inf
-        return np.argsort(-strength, kind="stable")[:_MOST_COLUMNS]
+        return np.argsort(-strength, kind="stable")[:_MAX_COLUMNS]
 
     def dependence(self, ranking: list[int], outputs: dict[int, str], unit: str) -> list[Chart]:
         grids = {column: self.grid(column) for column in ranking[: 3 * _DEPENDENCE_COLUMNS]}
@@ -179,7 +179,7 @@ class _Explainer:
         columns = np.repeat(list(grids), [len(grid) for grid in grids.values()])
         donors = np.concatenate(list(grids.values()))[:, None]
         parts = self.shares(min(_DEPENDENCE_ROWS, len(self.points)), len(columns), 0.9)
-        if self.hurried and sum(len(rows) for _, rows in parts) < _FEWEST_ROWS // 5:
+        if self.hurried and sum(len(rows) for _, rows in parts) < _MIN_ROWS // 5:
             return []
         rows = np.concatenate([rows for _, rows in parts])
         predicted = np.concatenate([self.predict(*part, columns, donors) for part in parts], axis=1)
@@ -194,12 +194,12 @@ class _Explainer:
 
     def grid(self, column: int) -> np.ndarray:
         """Rows whose cells step through the column's usual values."""
-        coding, values = self.model.encoder.codings[column], self.values[:, column]
+        coding, values = self.model.encoder.encoders[column], self.values[:, column]
         known = np.flatnonzero(~np.isnan(values))
-        if isinstance(coding, TextCoding) or not len(known):
+        if isinstance(coding, TextEncoder) or not len(known):
             return known[:0]
         distinct, first = np.unique(values[known], return_index=True)
-        if isinstance(coding, CategoryCoding) or len(distinct) <= _GRID:
+        if isinstance(coding, CategoryEncoder) or len(distinct) <= _GRID:
             return known[first[:_GRID]]
         usual = np.quantile(values[known], np.linspace(0.02, 0.98, _GRID), method="nearest")
         if usual[0] == usual[-1]:
@@ -215,22 +215,22 @@ class _Explainer:
         unit: str,
         rows: np.ndarray,
     ) -> Chart:
-        name, coding = self.names[column], self.model.encoder.codings[column]
+        name, coding = self.names[column], self.model.encoder.encoders[column]
         x, axis = self.values[grid, column].astype(float), {}
-        style: charts.Trace = {"mode": "lines+markers"}
-        if isinstance(coding, CategoryCoding):
+        locale: charts.Trace = {"mode": "lines+markers"}
+        if isinstance(coding, CategoryEncoder):
             labels = [*coding.levels, "(rare values)"]
             x, axis = np.arange(len(x)), charts.ticks([labels[int(code)] for code in x])
-            style = {"mode": "markers"}
-        elif isinstance(coding, NumberCoding):
+            locale = {"mode": "markers"}
+        elif isinstance(coding, NumberEncoder):
             x += coding.origin
-        elif isinstance(coding, DateCoding):
+        elif isinstance(coding, DateEncoder):
             dates = np.datetime64(coding.origin) + (x * 86400).astype("m8[s]")
-            style, axis = style | {"x": dates.astype(str).tolist()}, {"type": "date"}
+            locale, axis = locale | {"x": dates.astype(str).tolist()}, {"type": "date"}
         traces = [
             charts.line(x, means[:, index], label * (len(outputs) > 1), colour)
-            | style
-            | {"marker": {"size": 10 if style["mode"] == "markers" else 5, "color": colour}}
+            | locale
+            | {"marker": {"size": 10 if locale["mode"] == "markers" else 5, "color": colour}}
             for colour, (index, label) in zip(charts.COLOURS, outputs.items(), strict=False)
         ]
         caption = "The mean prediction if every row had this value. " + self.drawn_from(rows)

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from automl.errors import count
-from automl.leaderboard.ranking import ENSEMBLE, Entry, best_of_each_family, by_family, ranked
+from automl.leaderboard.ranking import ENSEMBLE, TrialRecord, best_of_each_family, by_family, ranked
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, number
 from automl.storage.folder import RunInfo
 
-_MOST_ROWS = 300
-_MOST_FOLD_COLUMNS = 10
+_MAX_ROWS = 300
+_MAX_FOLD_COLUMNS = 10
 _TRIALS_TO_COMPARE = 8
-_LEAST_SHARE = 0.05
+_MIN_SHARE = 0.05
 
 
 def settings_text(values: dict[str, Any]) -> str:
@@ -27,7 +27,7 @@ def _value(value: Any) -> str:
 
 
 def leaderboard_section(table: pd.DataFrame, info: RunInfo, metrics: list[str]) -> Section:
-    shown = table[(np.arange(len(table)) < _MOST_ROWS) | table["selected"]]
+    shown = table[(np.arange(len(table)) < _MAX_ROWS) | table["selected"]]
     others = [name for name in metrics if name != info.metric and name in table]
     rows = []
     for row in shown.to_dict("records"):
@@ -49,27 +49,31 @@ def leaderboard_section(table: pd.DataFrame, info: RunInfo, metrics: list[str]) 
         "Click a heading to sort."
     )
     if len(shown) < len(table):
-        caption += f" The first {_MOST_ROWS} of {len(table):,} rows; leaderboard.csv has them all."
+        caption += f" The first {_MAX_ROWS} of {len(table):,} rows; leaderboard.csv has them all."
     columns = ["rank", "model", info.metric, "std", "family", "fit (s)", "predict (ms)", *others]
     marked = int(shown["selected"].to_numpy().argmax())
     return Section("Leaderboard", [Table("", caption, [*columns, "details"], rows, marked=marked)])
 
 
 def comparison_section(
-    table: pd.DataFrame, entries: list[Entry], saved: Entry, info: RunInfo, baseline: str
+    table: pd.DataFrame,
+    records: list[TrialRecord],
+    saved: TrialRecord,
+    info: RunInfo,
+    baseline: str,
 ) -> Section:
-    finished = ranked(entries, info.greater_is_better)
+    finished = ranked(records, info.greater_is_better)
     source = f"From the validation scores, over {info.validation}."
     # A baseline far behind would squeeze every other model into one line.
     rivals = [e for e in finished if e.family != baseline] or finished
     families = [leader.family for leader in best_of_each_family(finished)]
     near = _without_stragglers(rivals)
-    trials = [entry for entry in near if entry.family != ENSEMBLE] or finished
+    trials = [record for record in near if record.family != ENSEMBLE] or finished
     left_out = len(rivals) - len(near)
     some = f"Not drawn: {count(left_out, 'model')} far behind. " * bool(left_out) + source
     blocks: list[Block] = [
         _folds_chart(best_of_each_family(rivals), info.metric, source),
-        _members(saved, entries, info.metric),
+        _members(saved, records, info.metric),
         _folds_table(table, source),
         _against_time(trials, families, info, some),
         _against_latency(near, families, saved, info.metric, some),
@@ -78,14 +82,14 @@ def comparison_section(
     return Section("Algorithms", blocks)
 
 
-def _without_stragglers(entries: list[Entry]) -> list[Entry]:
-    """`entries` are ranked. Those far beyond the usual distance from the best are left out."""
-    gaps = [abs(entry.score - entries[0].score) for entry in entries]
+def _without_stragglers(records: list[TrialRecord]) -> list[TrialRecord]:
+    """`records` are ranked. Those far beyond the usual distance from the best are left out."""
+    gaps = [abs(record.score - records[0].score) for record in records]
     far = 4 * gaps[3 * len(gaps) // 4] or np.inf
-    return [entry for entry, gap in zip(entries, gaps, strict=True) if not gap > far]
+    return [record for record, gap in zip(records, gaps, strict=True) if not gap > far]
 
 
-def _folds_chart(leaders: list[Entry], metric: str, source: str) -> Chart:
+def _folds_chart(leaders: list[TrialRecord], metric: str, source: str) -> Chart:
     scores = [score for leader in leaders for score in leader.fold_scores]
     rows = [row for row, leader in enumerate(leaders) for _ in leader.fold_scores]
     folds = [f"fold {k + 1}" for leader in leaders for k in range(len(leader.fold_scores))]
@@ -108,7 +112,7 @@ def _folds_chart(leaders: list[Entry], metric: str, source: str) -> Chart:
 def _folds_table(table: pd.DataFrame, source: str) -> Table:
     best = by_family(table)
     best = best[best["rank"].notna()]
-    folds = min(len(best["fold_scores"].iloc[0]), _MOST_FOLD_COLUMNS)
+    folds = min(len(best["fold_scores"].iloc[0]), _MAX_FOLD_COLUMNS)
     rows = [
         [
             r.model,
@@ -127,8 +131,8 @@ def _folds_table(table: pd.DataFrame, source: str) -> Table:
     )
 
 
-def _members(saved: Entry, entries: list[Entry], metric: str) -> Table:
-    by_name = {entry.model: entry for entry in entries}
+def _members(saved: TrialRecord, records: list[TrialRecord], metric: str) -> Table:
+    by_name = {record.model: record for record in records}
     rows = []
     for name, weight in (saved.members or {saved.model: 1.0}).items():
         params = Cell(settings_text(by_name[name].params), long=True)
@@ -138,21 +142,25 @@ def _members(saved: Entry, entries: list[Entry], metric: str) -> Table:
     return Table("Members of the saved model", caption, columns, rows, wide=False)
 
 
-def _by_family(entries: list[Entry], families: list[str], attribute: str) -> list[charts.Trace]:
+def _by_family(
+    records: list[TrialRecord], families: list[str], attribute: str
+) -> list[charts.Trace]:
     groups = defaultdict(list)
-    for entry in entries:
-        groups[entry.family].append(entry)
+    for record in records:
+        groups[record.family].append(record)
     traces = []
     for family in sorted(groups, key=families.index):
         group, (turn, colour) = groups[family], divmod(families.index(family), len(charts.COLOURS))
         x, y = [getattr(e, attribute) for e in group], [e.score for e in group]
         trace = charts.dots(x, y, family, charts.COLOURS[colour])
         trace["marker"]["symbol"] = turn
-        traces.append(trace | {"hovertext": [entry.model for entry in group]})
+        traces.append(trace | {"hovertext": [record.model for record in group]})
     return traces
 
 
-def _against_time(trials: list[Entry], families: list[str], info: RunInfo, source: str) -> Chart:
+def _against_time(
+    trials: list[TrialRecord], families: list[str], info: RunInfo, source: str
+) -> Chart:
     trials = sorted(trials, key=lambda trial: trial.finished_at)
     better = np.fmax if info.greater_is_better else np.fmin
     best = charts.guide(
@@ -169,10 +177,10 @@ def _against_time(trials: list[Entry], families: list[str], info: RunInfo, sourc
 
 
 def _against_latency(
-    entries: list[Entry], families: list[str], saved: Entry, metric: str, source: str
+    records: list[TrialRecord], families: list[str], saved: TrialRecord, metric: str, source: str
 ) -> Chart:
     ring = {"symbol": "circle-open", "size": 18, "color": "#101828", "line": {"width": 2}}
-    traces = _by_family(entries, families, "predict_ms")
+    traces = _by_family(records, families, "predict_ms")
     traces.append(charts.dots([saved.predict_ms], [saved.score], marker=ring, hoverinfo="skip"))
     return Chart(
         "Score against latency",
@@ -187,10 +195,10 @@ def _against_latency(
     )
 
 
-def _parameters(finished: list[Entry]) -> Block:
+def _parameters(finished: list[TrialRecord]) -> Block:
     families = defaultdict(list)
-    for entry in finished:
-        families[entry.family].append(entry)
+    for record in finished:
+        families[record.family].append(record)
     title, rows = "The parameters that mattered", []
     compared = {name: group for name, group in families.items() if len(group) >= _TRIALS_TO_COMPARE}
     for family, trials in compared.items():
@@ -200,7 +208,7 @@ def _parameters(finished: list[Entry]) -> Block:
         rows += [
             [family, name, Cell(f"{shares[name]:.0%}", shares[name]), *_tried(values[name])]
             for name in sorted(shares, key=lambda name: -shares[name])[:5]
-            if shares[name] >= _LEAST_SHARE
+            if shares[name] >= _MIN_SHARE
         ]
     if not rows:
         why = f"No family had the {_TRIALS_TO_COMPARE} finished trials that it takes to tell."

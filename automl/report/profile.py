@@ -17,7 +17,7 @@ from automl.report import charts
 from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number, write_page
 from automl.schema.cells import factorize, spread
 from automl.schema.columns import Column, Schema
-from automl.schema.locale import Style, hints
+from automl.schema.locale import Locale, hints
 from automl.schema.target import Target
 from automl.settings import ColumnOptions
 from automl.tasks.dataset import describe_target, inspect
@@ -28,8 +28,8 @@ _BINS = 20
 _TOP_VALUES = 10
 _CORRELATED_COLUMNS = 200
 _CORRELATED_ROWS = 3000
-_MOST_PAIRS = 20
-_LEAST_CORRELATION = 0.5
+_MAX_PAIRS = 20
+_MIN_CORRELATION = 0.5
 
 
 def describe_table(
@@ -47,17 +47,17 @@ def describe_table(
     options = options.model_copy(update={"test_fraction": None})
     seen = inspect(table, options, with_text=False)
     schema = _every_column(table, seen.schema, seen.target, options)
-    style = Style(table, options)
+    locale = Locale(table, options)
     used = {*seen.encoder.schema.names, *(c.name for c in seen.schema.columns if c.type == "text")}
     roles = options.roles()
     columns, numbers = [], {}
     for column in schema.columns:
         name, cells = column.name, table[column.name]
         if column.type in ("number", "boolean"):
-            numbers[name] = column.parse(cells, style)
+            numbers[name] = column.parse(cells, locale)
             facts = _number_facts(numbers[name], column.type == "boolean")
         elif column.type == "date":
-            facts = _date_facts(column.parse(cells, style))
+            facts = _date_facts(column.parse(cells, locale))
         else:
             facts = _label_facts(cells, column.type == "text")
         role = roles.get(name, "feature" if name in used else "unused")
@@ -160,12 +160,12 @@ def _correlations(numbers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     values = (centred.T @ centred)[first, second].clip(-1, 1)
     return [
         {"columns": [names[first[i]], names[second[i]]], "spearman": float(values[i])}
-        for i in np.argsort(-np.abs(values), kind="stable")[:_MOST_PAIRS]
-        if abs(values[i]) >= _LEAST_CORRELATION
+        for i in np.argsort(-np.abs(values), kind="stable")[:_MAX_PAIRS]
+        if abs(values[i]) >= _MIN_CORRELATION
     ]
 
 
-_MOST_COLUMNS = 1000
+_MAX_COLUMNS = 1000
 _BARS = 20
 # A page is passed around, and columns with these roles tend to name people.
 _HIDDEN_ROLES = ("unused", "group")
@@ -180,7 +180,7 @@ def guardrail_notes(findings: list[dict[str, Any]]) -> Notes:
 
 def columns_table(facts: dict[str, Any], caption: str) -> Table:
     rows = []
-    for column in facts["columns"][:_MOST_COLUMNS]:
+    for column in facts["columns"][:_MAX_COLUMNS]:
         if column["role"] in _HIDDEN_ROLES or column["type"] == "identifier":
             column = {key: column[key] for key in ("name", "type", "role", "missing", "distinct")}
         missing = column["missing"] / facts["profiled_rows"]

@@ -15,7 +15,7 @@ from automl.schema.cells import spread
 from automl.timeseries.panel import spans
 
 if TYPE_CHECKING:
-    from automl.leaderboard.selection import Choice
+    from automl.leaderboard.selection import CandidateModel
     from automl.storage.run import Run
     from automl.storage.snapshot import Job
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Request:
     run: "Run"
     job: "Job"
-    choice: "Choice"  # the saved model, with its validation predictions
+    candidate: "CandidateModel"  # the saved model, with its validation predictions
     deadline: float  # for explanations, by time.monotonic()
     series: Sequence[str] = ()  # that a forecast's page has to offer
 
@@ -71,15 +71,15 @@ def validated(task_validation: str) -> str:
 
 def group_codes(model: Model, table: pd.DataFrame, known: np.ndarray) -> np.ndarray | None:
     """The groups that the model's sweep kept together, if the table has enough to resample."""
-    if (name := model.card.settings.get("group_column")) not in table.columns:
+    if (name := model.metadata.settings.get("group_column")) not in table.columns:
         return None
     codes = pd.factorize(table[name][known], use_na_sentinel=False)[0]
     return codes if codes.max() > 0 else None
 
 
 LEVEL = 95
-_MOST_CELLS = 20_000  # predictions in one resample; a larger sample gets smaller resamples
-_FEWEST_POINTS = 2000
+_MAX_CELLS = 20_000  # predictions in one resample; a larger sample gets smaller resamples
+_MIN_POINTS = 2000
 _SCALED_UNITS = 50
 
 
@@ -92,7 +92,7 @@ def resampled_scores(sample: Sample, resamples: int, units_of: Sample) -> np.nda
     units = np.arange(len(sample)) if units_of.units is None else units_of.units
     order = np.argsort(units, kind="stable")
     _, starts, sizes = np.unique(units[order], return_index=True, return_counts=True)
-    points = max(_MOST_CELLS // units_of.outputs.shape[1], _FEWEST_POINTS, units_of.fewest_points)
+    points = max(_MAX_CELLS // units_of.outputs.shape[1], _MIN_POINTS, units_of.fewest_points)
     drawn = min(max(len(sizes) * points // len(sample), _SCALED_UNITS), len(sizes))
     random, rows = np.random.default_rng(0), np.full((resamples, len(sample.metrics)), np.nan)
     for row in rows:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from automl.errors import AutoMLError, SettingsError, count
-from automl.leaderboard.ranking import BASELINE, Entry, leaderboard_table, ranked
-from automl.leaderboard.selection import Choice
+from automl.leaderboard.ranking import BASELINE, TrialRecord, leaderboard_table, ranked
+from automl.leaderboard.selection import CandidateModel
 from automl.model.tabular import TabularModel
 from automl.report.blocks import Block, Command, Notes, Section, Table, Tiles, number, write_page
 from automl.report.models import comparison_section, leaderboard_section
@@ -18,7 +18,7 @@ from automl.report.sample import Request
 from automl.report.views import view_of
 from automl.schema.cells import spread
 from automl.settings import ColumnOptions, ReportOptions, flag
-from automl.storage.journal import Verdict
+from automl.storage.journal import RunSummary
 from automl.storage.run import Run
 from automl.storage.snapshot import Job, restore_job
 
@@ -30,10 +30,10 @@ _PROFILED_COLUMNS = 100
 _NOT_PATHS = ("the table", "standard input")
 
 
-def write_sweep_report(run: Run, job: Job, choice: Choice, seconds: float) -> None:
+def write_sweep_report(run: Run, job: Job, candidate: CandidateModel, seconds: float) -> None:
     """Write the page at the end of a sweep, with the explanations that fit in `seconds`."""
     seconds = min(seconds - _WRITING_SECONDS, _UNTIMED_SECONDS)
-    _write(Request(run, job, choice, time.monotonic() + seconds))
+    _write(Request(run, job, candidate, time.monotonic() + seconds))
 
 
 def write_report(run: os.PathLike[str] | str, *, trust: bool = False, **options: Any) -> Path:
@@ -50,25 +50,25 @@ def write_report(run: os.PathLike[str] | str, *, trust: bool = False, **options:
 def rewrite_report(run: Run, options: ReportOptions) -> None:
     """Write a stored run's page again, with every explanation or those that fit its budget."""
     with run.folder.locked():
-        name = run.model.card.name
+        name = run.model.metadata.name
         job = restore_job(run.folder, {}, run.trust)
         if options.series and not job.settings.id_columns:
             raise SettingsError("--series is for a forecast with --id-columns.")
-        choice = run.choice(job, name)
+        candidate = run.candidate(job, name)
         deadline = time.monotonic() + (options.time_budget or math.inf)
-        _write(Request(run, job, choice, deadline, options.series))
+        _write(Request(run, job, candidate, deadline, options.series))
 
 
 def _write(request: Request) -> None:
     run, job = request.run, request.job
-    info, verdict, entries = run.info, run.verdict, run.entries
+    info, summary, records = run.info, run.summary, run.records
     view = view_of(info.task)
-    table = leaderboard_table(entries, info.greater_is_better, verdict.selected)
-    saved = next(entry for entry in entries if entry.model == verdict.selected)
+    table = leaderboard_table(records, info.greater_is_better, summary.selected)
+    saved = next(record for record in records if record.model == summary.selected)
     opening = [
-        _summary(run, verdict, entries, saved, view.BASELINE),
+        _summary(run, summary, records, saved, view.BASELINE),
         leaderboard_section(table, info, list(saved.metrics)),
-        comparison_section(table, entries, saved, info, view.BASELINE),
+        comparison_section(table, records, saved, info, view.BASELINE),
     ]
     closing = [_data(run, job), _repeat(run)]
     particular = view.sweep_sections(request)
@@ -86,12 +86,16 @@ def _write(request: Request) -> None:
 
 
 def _summary(
-    run: Run, verdict: Verdict, entries: list[Entry], saved: Entry, baseline_family: str
+    run: Run,
+    summary: RunSummary,
+    records: list[TrialRecord],
+    saved: TrialRecord,
+    baseline_family: str,
 ) -> Section:
     info, metric = run.info, run.info.metric
-    finished = [entry for entry in ranked(entries, info.greater_is_better) if entry.savable]
-    baseline = next((entry for entry in finished if entry.family == baseline_family), None)
-    families = {entry.model: entry.family for entry in entries}
+    finished = [record for record in ranked(records, info.greater_is_better) if record.savable]
+    baseline = next((record for record in finished if record.family == baseline_family), None)
+    families = {record.model: record.family for record in records}
     made_of = ", ".join(dict.fromkeys(families[name] for name in saved.members)) or saved.family
     kind = f"blends {len(saved.members)} models" if len(saved.members) > 1 else "is one model"
     direction = "higher" if info.greater_is_better else "lower"
@@ -117,14 +121,14 @@ def _summary(
         tiles.append((f"Baseline {metric}", number(baseline.score), about))
         if 2 * wins <= len(saved.fold_scores) or not sign * (saved.score - baseline.score) > 0:
             warnings.append("The model is not clearly better than the baseline.")
-    if metric in verdict.test_scores:
-        tiles.append((f"Test {metric}", number(verdict.test_scores[metric]), "on rows held out"))
-    trials = [entry for entry in entries if entry.number > 0]
-    seconds = max((entry.finished_at for entry in entries), default=0.0)
+    if metric in summary.test_scores:
+        tiles.append((f"Test {metric}", number(summary.test_scores[metric]), "on rows held out"))
+    trials = [record for record in records if record.number > 0]
+    seconds = max((record.finished_at for record in records), default=0.0)
     tiles.append(("Trials", f"{len(trials):,}", f"in {number(seconds, 3)} s"))
     if math.isfinite(saved.predict_ms):
         tiles.append(("Latency", f"{number(saved.predict_ms, 2)} ms", "to predict one row"))
-    if not verdict.stopped:
+    if not summary.stopped:
         warnings.append(
             "The sweep did not finish, so the charts may include trials that the saved model "
             "lacks. `automl resume` finishes it."
@@ -132,8 +136,8 @@ def _summary(
     blocks: list[Block] = [Tiles(tiles)]
     if warnings:
         blocks.append(Notes(warnings, warning=True))
-    notes = [f"The search stopped because {verdict.stopped}."] * bool(verdict.stopped)
-    notes += verdict.notes
+    notes = [f"The search stopped because {summary.stopped}."] * bool(summary.stopped)
+    notes += summary.notes
     if finished[0].model != saved.model:
         limited = " It also keeps to --max-latency-ms." * ("max_latency_ms" in info.settings)
         notes.append(
@@ -147,13 +151,13 @@ def _summary(
         notes += guardrails.lines
     if notes:
         blocks.append(Notes(notes))
-    if scores := verdict.test_scores:
+    if scores := summary.test_scores:
         shown = [name for name in scores if name in saved.metrics] or list(scores)
         rows: list[list[Any]] = [
             ["validation", *(saved.metrics.get(name) for name in shown)],
             ["test", *(scores[name] for name in shown)],
         ]
-        if baseline_scores := verdict.baseline_test_scores:
+        if baseline_scores := summary.baseline_test_scores:
             rows.append(["test, by the baseline", *map(baseline_scores.get, shown)])
         caption = "The test rows were scored once, after the model was chosen."
         blocks.append(Table("Validation and test", caption, ["rows", *shown], rows))

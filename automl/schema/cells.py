@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 # A plain list stands in for a Series when there are few rows: pandas costs more than the work.
 Cells: TypeAlias = pd.Series | list[Any]
@@ -46,7 +46,7 @@ _MAY_CHANGE = rf"^$|^ | $|  |[^ -~]|^{_FRACTION}$|^(?i:true|false)$"
 
 
 @dataclass(frozen=True)
-class Notation(Part):
+class Notation(Component):
     """How a column writes its numbers, apart from the decimal mark. Empty fields are not known."""
 
     clock: tuple[float, ...] = ()  # what 1:00 and 1:00:00 are worth

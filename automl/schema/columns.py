@@ -12,16 +12,16 @@ import pyarrow as pa
 from automl.errors import DataError, did_you_mean, listing
 from automl.schema.cells import Cells, Notation, Reading, across_columns, as_series, factorize
 from automl.schema.inference import infer_column
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 from automl.schema.numbers import without_unit
 from automl.settings import ColumnOptions, ColumnType, ReadOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 _FEW_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Column(Part):
+class Column(Component):
     name: str
     type: ColumnType
     convention: str | None = None  # the training data's decimal mark or date order
@@ -31,23 +31,23 @@ class Column(Part):
     markers: tuple[float, ...] = ()  # numbers that mean missing
     notation: Notation | None = None  # None in a model of format 1
 
-    def read(self, cells: Cells, style: Style) -> Reading:
+    def read(self, cells: Cells, locale: Locale) -> Reading:
         """A column of numbers, booleans or dates, with whatever could not be read."""
         if self.type == "date":
-            return style.dates(self.name, cells, self.zone, self.convention)
+            return locale.dates(self.name, cells, self.zone, self.convention)
         cells = without_unit(cells, self.unit)
-        reading = style.numbers(self.name, cells, self.convention, self.notation)
+        reading = locale.numbers(self.name, cells, self.convention, self.notation)
         if not self.markers:
             return reading
         marked = (reading.values[:, None] == self.markers).any(axis=1)
         return replace(reading, values=np.where(marked, np.nan, reading.values))
 
-    def parse(self, cells: Cells, style: Style) -> Any:
+    def parse(self, cells: Cells, locale: Locale) -> Any:
         """An array of float64, of dates or of canonical strings."""
         if self.type not in ("number", "boolean", "date"):
             codes, labels = factorize(as_series(cells))
             return pd.array(labels.take(pa.array(codes, mask=codes < 0)), dtype="str")
-        reading = self.read(cells, style)
+        reading = self.read(cells, locale)
         if reading.unread and not self.lenient:
             raise DataError(
                 f"Column {self.name!r} should hold {self.type}s, but has "
@@ -58,7 +58,7 @@ class Column(Part):
 
 
 @dataclass(frozen=True)
-class Schema(Part):
+class Schema(Component):
     columns: list[Column]
 
     @classmethod
@@ -71,13 +71,13 @@ class Schema(Part):
         keep: Iterable[str] = (),
     ) -> Self:
         """Type the columns `names` (default: all). Those in `keep` are never identifiers."""
-        types, style, keep = types or {}, Style(table, options), set(keep)
+        types, locale, keep = types or {}, Locale(table, options), set(keep)
         require_columns(table, types, "--types")
         markers = tuple(map(float, options.missing)) if isinstance(options, ColumnOptions) else ()
         names = list(table.columns if names is None else names)
 
         def column(name: str, cells: pd.Series) -> Column:
-            typed = infer_column(name, cells, style, types.get(name), name in keep)
+            typed = infer_column(name, cells, locale, types.get(name), name in keep)
             return Column(
                 name, **typed._asdict(), markers=markers if typed.type == "number" else ()
             )
@@ -104,9 +104,9 @@ class Schema(Part):
 
     def parse(self, table: pd.DataFrame, options: ReadOptions | None = None) -> pd.DataFrame:
         """Numbers and booleans as float64, dates as datetime64, the rest as canonical strings."""
-        style = Style(table, options)
+        locale = Locale(table, options)
         parsed = across_columns(
-            lambda column, cells: column.parse(cells, style),
+            lambda column, cells: column.parse(cells, locale),
             len(table),
             self.columns,
             self.cells(table),

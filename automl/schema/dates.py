@@ -56,7 +56,7 @@ _IS_PLAIN = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?").fullmatch
 _DAY_NUMBER = r"^[1-6]\d{4}(?:[.,]\d+)?$"  # a spreadsheet's date that lost its format
 _DAY_ZERO = np.datetime64("1899-12-30")
 _UNIT = "datetime64[us]"
-_MOST_FORMATS = 6
+_MAX_FORMATS = 6
 AS_GIVEN = "as given"
 # No locale writes month.day.year, so plain "month-first" is not applied to such dates.
 MONTH_FIRST_WITH_DOTS = "month-first, also with dots"
@@ -166,7 +166,7 @@ def _read_clock_times(text: pa.Array) -> np.ndarray:
     left &= ~matches(text, r"^\d{4}-(?:0?0|1[3-9]|[2-9]\d)\b|^\d+[-/.]\d+[-/.]\d{4}")
     with ignoring_warnings():
         # A fixed format is read a hundred times faster than cell by cell.
-        for _ in range(_MOST_FORMATS):
+        for _ in range(_MAX_FORMATS):
             if not left.any() or not (form := guess_datetime_format(text[left.argmax()].as_py())):
                 break
             values[left] = _to_datetime(text, form, left)[left]

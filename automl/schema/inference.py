@@ -28,7 +28,7 @@ from automl.schema.cells import (
     take,
 )
 from automl.schema.dates import AS_GIVEN, DATE_SHAPE, zone_name
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 from automl.schema.numbers import read_numbers, shared_unit, without_unit
 from automl.settings import ColumnType
 
@@ -58,7 +58,7 @@ class Typed(NamedTuple):
 
 
 def infer_column(
-    name: str, cells: pd.Series, style: Style, forced: ColumnType | None, keep: bool
+    name: str, cells: pd.Series, locale: Locale, forced: ColumnType | None, keep: bool
 ) -> Typed:
     kind = forced or written_type(cells)
     unit = (
@@ -67,13 +67,13 @@ def infer_column(
         else None
     )
     if unit:
-        reading = style.numbers(name, without_unit(cells, unit))
+        reading = locale.numbers(name, without_unit(cells, unit))
         if forced or not reading.unread or _strays_are_slips(reading):
             # The unit may be a currency, such as SEK, which a later $ must not pass for.
             notation = replace(reading.notation, currencies=reading.notation.currencies or (unit,))
             return _typed("number", reading)._replace(unit=unit, notation=notation)
     if forced in ("number", "boolean", "date"):
-        reading = _read(name, cells, style, forced)
+        reading = _read(name, cells, locale, forced)
         if reading.unread and pd.isna(reading.values).all():
             raise DataError(
                 f"Column {name!r} cannot be read as {forced}s: it holds "
@@ -83,9 +83,9 @@ def infer_column(
     if forced:
         return Typed(forced)
     if kind:
-        reading = _read(name, cells, style, kind)
+        reading = _read(name, cells, locale, kind)
         if kind == "number" and _are_day_numbers(name, reading.values):
-            kind, reading = "date", _read(name, cells, style, "date")
+            kind, reading = "date", _read(name, cells, locale, "date")
         are_codes = kind == "boolean" and _are_codes(reading.notation.words)
         if not are_codes and (not reading.unread or _strays_are_slips(reading)):
             return _typed(_refine(name, kind, reading, keep), reading)
@@ -183,8 +183,8 @@ def _sample(cells: pd.Series) -> pa.Array:
     return text.filter(~among(text, MISSING_WORDS))
 
 
-def _read(name: str, cells: pd.Series, style: Style, kind: ColumnType) -> Reading:
-    return style.dates(name, cells, AS_GIVEN) if kind == "date" else style.numbers(name, cells)
+def _read(name: str, cells: pd.Series, locale: Locale, kind: ColumnType) -> Reading:
+    return locale.dates(name, cells, AS_GIVEN) if kind == "date" else locale.numbers(name, cells)
 
 
 def _typed(kind: ColumnType, reading: Reading) -> Typed:

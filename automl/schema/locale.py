@@ -29,7 +29,7 @@ def add_hints(table: pd.DataFrame, **more: Any) -> None:
     table.attrs[_HINTS] = hints(table) | more
 
 
-class Style:
+class Locale:
     """Reads a table's columns.
 
     An ambiguous cell follows the user's option, then its column, then the other columns, then

@@ -21,11 +21,11 @@ from automl.schema.cells import (
     plain,
 )
 from automl.schema.inference import named_like_key, written_type
-from automl.schema.locale import Style, hints
+from automl.schema.locale import Locale, hints
 from automl.settings import ColumnOptions, ReadOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 _FEW_VALUES = 10
 _ANSWERS = BOOLEAN_WORDS | {"1": True, "positive": True, "pos": True}
 _ANSWERS |= {"0": False, "-1": False, "negative": False, "neg": False}
@@ -33,7 +33,7 @@ _CLASS_NAMES = {"class", "label", "category", "type", "cluster"}
 
 
 @dataclass(frozen=True)
-class Target(Part):
+class Target(Component):
     name: str
     classes: list[Any] | None = None  # in sort order; None for regression
     positive: int | None = None  # an index into two classes
@@ -61,7 +61,7 @@ class Target(Part):
             )
         convention, markers = None, tuple(map(float, options.missing))
         if task == "regression" or (task is None and kind == "number"):
-            reading = Style(table, options).numbers(name, cells)
+            reading = Locale(table, options).numbers(name, cells)
             convention = reading.convention
             values = reading.values[_is_amount(reading.values, markers)]
             if task == "regression" or not _are_classes(name, values):
@@ -84,8 +84,8 @@ class Target(Part):
         require_target(table, self.name)
         cells = table[self.name]
         if self.classes is None:
-            style = Style(table, options)
-            reading = style.numbers(self.name, cells, self.convention, self.notation)
+            locale = Locale(table, options)
+            reading = locale.numbers(self.name, cells, self.convention, self.notation)
             if reading.unread:
                 raise DataError(
                     f"Target {self.name!r} should hold numbers, but has "
@@ -149,7 +149,7 @@ def _require_variety(name: str, values: list[Any], varies: Any) -> None:
 
 def _are_classes(name: str, values: np.ndarray) -> bool:
     """Whether numbers are labels rather than amounts."""
-    if len(pd.unique(values[:10_000])) > MOST_CLASSES:
+    if len(pd.unique(values[:10_000])) > MAX_CLASSES:
         seen = None
     else:
         seen, counts = np.unique(values, return_counts=True)
@@ -193,9 +193,9 @@ def _classes(
     filled = int((codes >= 0).sum())
     if len(labels) > max(0.5 * filled, 20):
         raise _identifier_error(name, len(labels), filled)
-    if len(labels) > MOST_CLASSES:
+    if len(labels) > MAX_CLASSES:
         raise DataError(
-            f"Target {name!r} has {len(labels):,} classes; the limit is {MOST_CLASSES:,}. "
+            f"Target {name!r} has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. "
             "Merge the rare ones, or pass --task regression if these are amounts."
         )
     firsts = pd.Series(codes).drop_duplicates()

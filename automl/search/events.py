@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from automl.errors import count, printable
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.metrics import Metric
 from automl.runtime import Clock
 
@@ -18,7 +18,7 @@ class Progress:
     def __init__(self, clock: Clock, metric: Metric, quiet: bool) -> None:
         self.clock, self.metric, self.quiet = clock, metric, quiet
         self.trials = 0
-        self.best: Entry | None = None
+        self.best: TrialRecord | None = None
         self.spoke_at = 0.0
         self.live: Any = None
 
@@ -62,17 +62,17 @@ class Progress:
         if not self.live and self.clock.elapsed() - self.spoke_at > _QUIET_SECONDS:
             self._say_timed(self.status())
 
-    def count(self, entry: Entry) -> None:
-        self.trials += entry.number > 0
+    def count(self, record: TrialRecord) -> None:
+        self.trials += record.number > 0
         loss = self.metric.loss
-        if entry.status == "ok" and (not self.best or loss(entry.score) < loss(self.best.score)):
-            self.best = entry
+        if record.status == "ok" and (not self.best or loss(record.score) < loss(self.best.score)):
+            self.best = record
 
-    def recorded(self, entry: Entry) -> None:
-        self.count(entry)
-        if entry.status == "failed":
-            self._say_timed(f"{entry.model} failed: {entry.note}")
-        elif entry is self.best and not self.live:
+    def recorded(self, record: TrialRecord) -> None:
+        self.count(record)
+        if record.status == "failed":
+            self._say_timed(f"{record.model} failed: {record.note}")
+        elif record is self.best and not self.live:
             self._say_timed(self.status())
 
     def _say_timed(self, line: str) -> None:

@@ -8,31 +8,31 @@ import zlib
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.search.space import Choices, FamilySpace
 from automl.tasks import FINER_FOLDS, FINER_FOLDS_COST, Task
 
 if TYPE_CHECKING:
-    from automl.search.sampler import Proposer
+    from automl.search.sampler import Sampler
 
 
 MAX_FAILURES = 3
 # Charged for every trial, so that quick families do not flood the leaderboard.
-LEAST_TRIAL_SECONDS = 0.25
+MIN_TRIAL_SECONDS = 0.25
 _GUIDED_TRIES, _RANDOM_TRIES = 4, 40
 _KEPT_AT_FIRST, _TRIALS_UNTIL_FREE = 0.75, 60
 _TRIALS_BEFORE_PRUNING, _TRIALS_BEFORE_REFINING = 3, 4
 
 
-class Line:
+class FamilyState:
     def __init__(self, space: FamilySpace, task: Task, seed: int, timed: bool) -> None:
         """Unless `timed`, costs are estimates alone, so that no choice depends on a clock."""
         self.space, self.task, self.timed = space, task, timed
         self.seed = (seed + zlib.crc32(space.name.encode())) % 2**31
         self.random = random.Random(self.seed)
         self.fits = len(task.fits(space.family))
-        self.starts: deque[dict[str, Any]] = deque()
-        self.entries: list[Entry] = []
+        self.portfolio: deque[dict[str, Any]] = deque()
+        self.records: list[TrialRecord] = []
         self.tried: set[str] = set()
         self.spent = 0.0
         self.best_loss = math.inf
@@ -43,7 +43,7 @@ class Line:
             not isinstance(each, Choices) or len(each.choices) > 1
             for each in space.parameters.values()
         )
-        self._proposer: Proposer | None = None
+        self._sampler: Sampler | None = None
         self._told = 0
 
     @property
@@ -58,33 +58,33 @@ class Line:
 
     def normalised(self, params: dict[str, Any]) -> dict[str, Any]:
         # A user's estimator may have parameters whose names mean something else to the task.
-        return params if self.space.family.foreign else dict(self.task.normalise(params))
+        return params if self.space.family.custom else dict(self.task.normalise(params))
 
     def is_new(self, params: dict[str, Any]) -> bool:
         return _key(params) not in self.tried
 
     def begin(self, planned: dict[str, Any], params: dict[str, Any]) -> None:
         self.tried.add(_key(planned))
-        self.spent += max(self.seconds(params, measured=False), LEAST_TRIAL_SECONDS)
+        self.spent += max(self.seconds(params, measured=False), MIN_TRIAL_SECONDS)
 
-    def record(self, entry: Entry) -> None:
+    def record(self, record: TrialRecord) -> None:
         """Take the result of a trial that `begin` was told of."""
-        self.entries.append(entry)
-        self.failures += entry.status == "failed"
-        estimate = self.seconds(entry.params, measured=False)
+        self.records.append(record)
+        self.failures += record.status == "failed"
+        estimate = self.seconds(record.params, measured=False)
         if self.timed:
-            self.spent += max(entry.fit_seconds, LEAST_TRIAL_SECONDS)
-            self.spent -= max(estimate, LEAST_TRIAL_SECONDS)
-            ratio = entry.fit_seconds / max(estimate, 1e-3)
-            if entry.status == "timed out":
+            self.spent += max(record.fit_seconds, MIN_TRIAL_SECONDS)
+            self.spent -= max(estimate, MIN_TRIAL_SECONDS)
+            ratio = record.fit_seconds / max(estimate, 1e-3)
+            if record.status == "timed out":
                 self.slowness.append(ratio * self.fits)
-            elif entry.status == "ok":
-                self.slowness.append(max(1.5 * ratio, 1) if entry.cut_short else ratio)
-        if entry.status == "ok" and _comparable(entry.params):
-            self.best_loss = min(self.best_loss, entry.loss)
-            self.first_losses.append(entry.first_loss)
+            elif record.status == "ok":
+                self.slowness.append(max(1.5 * ratio, 1) if record.cut_short else ratio)
+        if record.status == "ok" and _comparable(record.params):
+            self.best_loss = min(self.best_loss, record.loss)
+            self.first_losses.append(record.first_loss)
 
-    def hopeless_above(self, params: dict[str, Any]) -> float:
+    def prune_above(self, params: dict[str, Any]) -> float:
         """The first fold's loss beyond which a trial is dropped: worse than most that finished."""
         too_few = len(self.first_losses) < _TRIALS_BEFORE_PRUNING
         if self.space.grid or too_few or not _comparable(params):
@@ -94,18 +94,18 @@ class Line:
 
     def propose(self) -> dict[str, Any] | None:
         """An untried configuration from Optuna, or None once it keeps repeating itself."""
-        if self._proposer is None:
-            from automl.search.sampler import Proposer
+        if self._sampler is None:
+            from automl.search.sampler import Sampler
 
-            self._proposer = Proposer(self.space.parameters, self.seed + len(self.entries))
-        for entry in self.entries[self._told :]:
-            if _comparable(entry.params):
-                self._proposer.tell(entry.params, entry.loss)
-        self._told = len(self.entries)
+            self._sampler = Sampler(self.space.parameters, self.seed + len(self.records))
+        for record in self.records[self._told :]:
+            if _comparable(record.params):
+                self._sampler.tell(record.params, record.loss)
+        self._told = len(self.records)
         # In a small space TPE keeps coming back to its favourites, so chance has the last tries.
         for attempt in range(_GUIDED_TRIES + _RANDOM_TRIES):
             guided = attempt < _GUIDED_TRIES
-            proposal = self._proposer.ask(at_random=not guided)
+            proposal = self._sampler.ask(at_random=not guided)
             params = self.normalised(self._near_the_best(proposal) if guided else proposal)
             if self.is_new(params):
                 return params
@@ -114,10 +114,10 @@ class Line:
 
     def _near_the_best(self, proposal: dict[str, Any]) -> dict[str, Any]:
         """On few results Optuna can only guess, so most of the best configuration is kept."""
-        keep = _KEPT_AT_FIRST * (1 - len(self.entries) / _TRIALS_UNTIL_FREE)
+        keep = _KEPT_AT_FIRST * (1 - len(self.records) / _TRIALS_UNTIL_FREE)
         if self.best_loss == math.inf or self.space.given or self.random.random() < 0.2:
             return proposal
-        best = next(entry.params for entry in self.entries if entry.loss == self.best_loss)
+        best = next(record.params for record in self.records if record.loss == self.best_loss)
         return {
             name: best.get(name, value) if self.random.random() < keep else value
             for name, value in proposal.items()

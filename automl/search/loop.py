@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Literal
 
 from automl.errors import listing
-from automl.execution.cross_validate import Outcome
-from automl.leaderboard.ranking import Entry
+from automl.execution.cross_validate import TrialResult
+from automl.leaderboard.ranking import TrialRecord
 from automl.runtime import Clock
-from automl.search.candidates import Pool
+from automl.search.candidates import Candidates
 from automl.search.events import Progress
-from automl.search.scheduler import Planner
-from automl.search.trial_queue import Dispatch
+from automl.search.scheduler import Scheduler
+from automl.search.trial_queue import TrialQueue
 from automl.settings import Settings
 
 Reason = Literal["time", "slow", "trials", "target", "interrupt", "exhausted", "converged"]
@@ -31,17 +31,26 @@ _TICK_SECONDS = 0.05
 
 
 class SearchLoop:
-    def __init__(self, planner: Planner, pool: Pool, settings: Settings, clock: Clock) -> None:
-        self.planner, self.pool, self.settings, self.clock = planner, pool, settings, clock
-        self.dispatch = Dispatch(planner)
+    def __init__(
+        self, scheduler: Scheduler, candidates: Candidates, settings: Settings, clock: Clock
+    ) -> None:
+        self.scheduler, self.candidates, self.settings, self.clock = (
+            scheduler,
+            candidates,
+            settings,
+            clock,
+        )
+        self.trial_queue = TrialQueue(scheduler)
         self.interrupted = False
-        self.earlier_seconds = max((entry.finished_at for entry in pool.entries), default=0.0)
+        self.earlier_seconds = max(
+            (record.finished_at for record in candidates.records), default=0.0
+        )
         self.history: list[tuple[int, float, float]] = []  # trials, seconds, ensemble loss
         self.weighing_seconds = 0.0
         self.reached_target = False
         self.count = 0
-        planner.restore(pool.entries)
-        self.next_checkpoint = CHECKPOINT_SECONDS if planner.has_model else 0.0
+        scheduler.restore(candidates.records)
+        self.next_checkpoint = CHECKPOINT_SECONDS if scheduler.has_model else 0.0
         self._reweigh()
 
     def run(self, progress: Progress, checkpoint: Callable[[], None]) -> Reason:
@@ -51,11 +60,11 @@ class SearchLoop:
                 progress.tick()
                 if self._checkpoint_is_due():
                     checkpoint()
-            self.dispatch.closed.set()
-            while not self.dispatch.inbox.empty():
+            self.trial_queue.closed.set()
+            while not self.trial_queue.inbox.empty():
                 self._receive(progress, 0)
         finally:
-            self.dispatch.closed.set()
+            self.trial_queue.closed.set()
         return reason
 
     def interrupt(self) -> None:
@@ -63,14 +72,14 @@ class SearchLoop:
 
     def _checkpoint_is_due(self) -> bool:
         """A killed run should leave a model: the first one, then a newer one now and then."""
-        if not self.planner.has_model or self.clock.elapsed() < self.next_checkpoint:
+        if not self.scheduler.has_model or self.clock.elapsed() < self.next_checkpoint:
             return False
         self.next_checkpoint = self.clock.elapsed() * 1.3 + CHECKPOINT_SECONDS
         return self.clock.search_left() > 2 * self.clock.reserve
 
     def _receive(self, progress: Progress, seconds: float) -> None:
         try:
-            message = self.dispatch.inbox.get(timeout=seconds)
+            message = self.trial_queue.inbox.get(timeout=seconds)
         except queue.Empty:
             return
         try:
@@ -80,52 +89,52 @@ class SearchLoop:
                 progress.say(message)
             else:
                 self._record(message)
-                progress.recorded(message.entry)
+                progress.recorded(message.record)
         finally:
-            self.dispatch.inbox.task_done()
+            self.trial_queue.inbox.task_done()
 
-    def _record(self, outcome: Outcome) -> None:
-        entry = outcome.entry
-        entry.finished_at = self.earlier_seconds + self.clock.elapsed()
-        self.pool.add(outcome)
+    def _record(self, result: TrialResult) -> None:
+        record = result.record
+        record.finished_at = self.earlier_seconds + self.clock.elapsed()
+        self.candidates.add(result)
         self.count += 1
-        with self.dispatch.lock:
-            self.planner.record(entry)
-            self.dispatch.running -= 1
-        if entry.status != "ok" or not entry.savable:
+        with self.trial_queue.lock:
+            self.scheduler.record(record)
+            self.trial_queue.running -= 1
+        if record.status != "ok" or not record.savable:
             return
-        target, loss = self.settings.target_score, self.pool.task.metric.loss
-        self.reached_target |= target is not None and loss(entry.score) <= loss(target)
+        target, loss = self.settings.target_score, self.candidates.task.metric.loss
+        self.reached_target |= target is not None and loss(record.score) <= loss(target)
         weighed_at = self.history[-1][0] if self.history else 0
         if self.count >= weighed_at * 1.08 and self.clock.search_left() > self.weighing_seconds:
             self._reweigh()
 
     def _reweigh(self) -> None:
-        if self.pool.candidates:
+        if self.candidates.kept:
             started = self.clock.cpu_time()
-            self.history.append((self.count, self.clock.elapsed(), self.pool.reweigh()))
-            self.planner.weights = self.pool.family_weights()
-            self.planner.members = self.pool.members()
+            self.history.append((self.count, self.clock.elapsed(), self.candidates.reweigh()))
+            self.scheduler.weights = self.candidates.family_weights()
+            self.scheduler.members = self.candidates.members()
             self.weighing_seconds = self.clock.cpu_time() - started
         self.clock.reserve = self._time_to_finish()
 
     def _time_to_finish(self) -> float:
         budget, seconds = self.clock.budget or math.inf, self.time_to_save()
-        seconds += self.weighing_seconds * (len(self.pool.task.folds) + 1)
+        seconds += self.weighing_seconds * (len(self.candidates.task.folds) + 1)
         seconds += min(EXPLAINING_SECONDS, EXPLAINING_SHARE * budget)
-        if self.pool.task.refits and (members := self.pool.members()):
+        if self.candidates.task.refits and (members := self.candidates.members()):
             refits = [member.refit_seconds for member in members]
-            seconds += max(*refits, sum(refits) / self.planner.local_workers)
+            seconds += max(*refits, sum(refits) / self.scheduler.local_workers)
         return min(seconds, MAX_FINISH_SHARE * budget)
 
     def time_to_save(self) -> float:
         """Seconds to score the ensemble and write the model, its predictions and the report."""
-        task, members = self.pool.task, self.pool.members()
+        task, members = self.candidates.task, self.candidates.members()
         shape, tested = task.shape, 0 if task.held_out is None else len(task.held_out)
         # A validation point has a probability for each class, but only one step of a forecast.
         values = 1 if shape.series else shape.outputs
         seconds = FINISH_SECONDS + len(task.truth) * (_PER_POINT + _PER_VALUE * values)
-        seconds += _PER_BYTE * sum(self.pool.folder.trial_bytes(m.model) for m in members)
+        seconds += _PER_BYTE * sum(self.candidates.folder.trial_bytes(m.model) for m in members)
         latency = sum(member.predict_ms for member in members if member.predict_ms > 0) / 1000
         # In a batch, a row or a series costs about a twentieth of what it does alone.
         predictions = tested / 20
@@ -136,14 +145,14 @@ class SearchLoop:
         return seconds + predictions * latency + _PER_TEST_ROW * tested
 
     def _reason_to_stop(self) -> Reason | None:
-        if self.dispatch.drained:
-            if self.planner.trials_left <= 0:
+        if self.trial_queue.drained:
+            if self.scheduler.trials_left <= 0:
                 return "trials"
-            if not self.planner.short_of_time:
+            if not self.scheduler.short_of_time:
                 return "exhausted"
-            return "slow" if self.planner.has_time_to_spare else "time"
+            return "slow" if self.scheduler.has_time_to_spare else "time"
         # A sweep waits for its first model, however short the budget or early the interrupt.
-        if not self.planner.has_model:
+        if not self.scheduler.has_model:
             return None
         if self.interrupted:
             return "interrupt"
@@ -163,10 +172,12 @@ class SearchLoop:
     def _gain_since(self, loss: float) -> float:
         return (loss - self.history[-1][2]) / (abs(loss) or 1)
 
-    def advice(self, reason: Reason, selected: Entry) -> list[str]:
+    def advice(self, reason: Reason, selected: TrialRecord) -> list[str]:
         notes = []
         weights = selected.members or {selected.model: 1.0}
-        if early := [e.model for e in self.pool.entries if e.unconverged and e.model in weights]:
+        if early := [
+            e.model for e in self.candidates.records if e.unconverged and e.model in weights
+        ]:
             share = sum(weights[name] for name in early)
             notes.append(
                 f"Cut short far from convergence: {listing(early)}, with {share:.0%} of the saved "
@@ -178,9 +189,9 @@ class SearchLoop:
             )
         if (limit := self.settings.max_latency_ms) and selected.predict_ms > limit:
             notes.append(f"No model predicts a row within {limit:g} ms; this is the quickest.")
-        loss = self.pool.task.metric.loss
-        lines = self.planner.lines
-        references = [e for e in self.pool.ranked() if lines[e.family].space.always]
+        loss = self.candidates.task.metric.loss
+        lines = self.scheduler.states
+        references = [e for e in self.candidates.ranked() if lines[e.family].space.always]
         if references and loss(selected.score) >= loss(references[0].score):
             notes.append(f"Nothing beat {references[0].model}: the data may hold no signal.")
         return notes
@@ -188,4 +199,4 @@ class SearchLoop:
     def _still_improving(self) -> bool:
         earlier = [loss for _, at, loss in self.history if at <= self.clock.elapsed() * 2 / 3]
         gained = not earlier or self._gain_since(earlier[-1]) > 5 * CONVERGED_GAIN
-        return gained or any(member.cut_short for member in self.pool.members())
+        return gained or any(member.cut_short for member in self.candidates.members())

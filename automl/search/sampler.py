@@ -15,7 +15,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.search.space import Choices, Parameter
 
 # A proposal costs in proportion to the history, so only the best and the newest are kept.
@@ -36,7 +36,7 @@ def _distribution(parameter: Parameter) -> BaseDistribution:
     return FloatDistribution(parameter.low, parameter.high, parameter.log)
 
 
-class Proposer:
+class Sampler:
     """Results arrive as plain (parameters, loss) pairs: from starts, proposals or a journal."""
 
     def __init__(self, parameters: dict[str, Parameter], seed: int) -> None:
@@ -92,37 +92,39 @@ def _rounded(value: float, low: float, high: float) -> float:
     return short if isinstance(value, float) and low < short < high else value
 
 
-def study_of(entries: Sequence[Entry], greater_is_better: bool, began: datetime) -> optuna.Study:
+def study_of(
+    records: Sequence[TrialRecord], greater_is_better: bool, began: datetime
+) -> optuna.Study:
     """An Optuna study of a run's trials, with the parameters `family` and `FAMILY.NAME`.
 
     Each distribution spans the values that were tried, so no search space has to be imported.
     """
-    entries = [entry for entry in entries if entry.number]
+    records = [record for record in records if record.number]
     points, tried = [], defaultdict(list)
-    for entry in entries:
-        points.append(point := {"family": entry.family})
-        for name, value in entry.params.items():
-            point[f"{entry.family}.{name}"] = (
+    for record in records:
+        points.append(point := {"family": record.family})
+        for name, value in record.params.items():
+            point[f"{record.family}.{name}"] = (
                 str(value) if isinstance(value, list | dict) else value
             )
         for name, value in point.items():
             tried[name].append(value)
     distributions = {name: _spanning(values) for name, values in tried.items()}
     study = optuna.create_study(direction="maximize" if greater_is_better else "minimize")
-    for entry, point in zip(entries, points, strict=True):
-        scored = entry.status == "ok" and not math.isnan(entry.score)
-        unscored = TrialState.PRUNED if entry.status == "pruned" else TrialState.FAIL
+    for record, point in zip(records, points, strict=True):
+        scored = record.status == "ok" and not math.isnan(record.score)
+        unscored = TrialState.PRUNED if record.status == "pruned" else TrialState.FAIL
         trial = optuna.trial.create_trial(
             state=TrialState.COMPLETE if scored else unscored,
-            value=entry.score if scored else None,
+            value=record.score if scored else None,
             params=point,
             distributions={name: distributions[name] for name in point},
-            user_attrs={"model": entry.model, "status": entry.status},
+            user_attrs={"model": record.model, "status": record.status},
         )
         # A trial that the end of the search cut off has no finishing time of its own.
-        seconds = entry.finished_at or max(each.finished_at for each in entries)
+        seconds = record.finished_at or max(each.finished_at for each in records)
         trial.datetime_complete = began + timedelta(seconds=seconds)
-        trial.datetime_start = trial.datetime_complete - timedelta(seconds=entry.fit_seconds)
+        trial.datetime_start = trial.datetime_complete - timedelta(seconds=record.fit_seconds)
         study.add_trial(trial)
     return study
 

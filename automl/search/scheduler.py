@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from automl.execution.cross_validate import Trial
-from automl.leaderboard.ranking import Entry
+from automl.execution.cross_validate import TrialSpec
+from automl.leaderboard.ranking import TrialRecord
 from automl.runtime import Clock
-from automl.search.family_state import Line
+from automl.search.family_state import FamilyState
 from automl.search.space import Space
 from automl.settings import Settings
 from automl.tasks import FINER_FOLDS, FINER_FOLDS_COST, Task
@@ -25,10 +25,10 @@ NEAR_LOSS_RATIO = 1.1
 # While this share of the budget is left, a few slow proposals in a row do not end the search.
 SPARE_SHARE, PROPOSAL_ROUNDS = 0.1, 10
 
-Candidate = tuple[Line, dict[str, Any]]
+Configuration = tuple[FamilyState, dict[str, Any]]
 
 
-class Planner:
+class Scheduler:
     """References first, then the opening starts and one trial of each cheap family. After that,
     time goes to each family in proportion to its weight in the ensemble.
     """
@@ -39,73 +39,75 @@ class Planner:
         self.task, self.clock, self.workers, self.threads = task, clock, workers, threads
         self.local_workers = workers  # those that refit; `workers` follows a cluster's size
         self.trials_left = settings.max_trials or math.inf
-        self.objections: dict[str, str] = {}
-        self.lines: dict[str, Line] = {}
+        self.unsupported: dict[str, str] = {}
+        self.states: dict[str, FamilyState] = {}
         for name, each in space.families.items():
-            if objection := each.family.objection(task.shape):
-                self.objections[name] = objection
+            if reason_unsupported := each.family.reason_unsupported(task.shape):
+                self.unsupported[name] = reason_unsupported
             elif settings.monotone and not each.family.monotone:
-                self.objections[name] = "it cannot keep monotone constraints"
+                self.unsupported[name] = "it cannot keep monotone constraints"
             else:
-                self.lines[name] = Line(each, task, settings.seed, timed=clock.budget is not None)
+                self.states[name] = FamilyState(
+                    each, task, settings.seed, timed=clock.budget is not None
+                )
         self.weights: Mapping[str, float] = {}
-        self.members: Sequence[Entry] = ()  # of the ensemble, the heaviest first
+        self.members: Sequence[TrialRecord] = ()  # of the ensemble, the heaviest first
         self.count = 0
         self.has_model = False
         self.short_of_time = False
-        self.references: deque[Candidate] = deque()
-        self.opening = self._lay_out(space, counted=settings.max_trials is not None)
+        self.references: deque[Configuration] = deque()
+        self.initial_trials = self._lay_out(space, counted=settings.max_trials is not None)
 
-    def _lay_out(self, space: Space, counted: bool) -> deque[Candidate]:
-        opening: list[Candidate] = []
-        repeats: list[Candidate] = []
+    def _lay_out(self, space: Space, counted: bool) -> deque[Configuration]:
+        initial_trials: list[Configuration] = []
+        repeats: list[Configuration] = []
         introduced: set[str] = set()
         cheap = (self.clock.budget or math.inf) * self.workers * INTRODUCTION_SHARE
-        for index, (name, written) in enumerate(space.starts):
-            if (line := self.lines.get(name)) is None:
+        for index, (name, written) in enumerate(space.portfolio):
+            if (state := self.states.get(name)) is None:
                 continue
-            if not line.space.given:
-                written = dict(line.space.family.sized(self.task.shape, written))
-            params, first = line.normalised(written), name not in introduced
+            if not state.space.given:
+                written = dict(state.space.family.scale_to_data(self.task.shape, written))
+            params, first = state.normalised(written), name not in introduced
             introduced.add(name)
-            if line.space.always and first:
-                self.references.append((line, params))
-            elif index < space.opening:
+            if state.space.always and first:
+                self.references.append((state, params))
+            elif index < space.initial_trials:
                 # When trials are counted, one family's first matters more than another's second.
-                (repeats if counted and not first else opening).append((line, params))
-            elif first and line.seconds(params) <= cheap:
-                opening.append((line, params))
+                (repeats if counted and not first else initial_trials).append((state, params))
+            elif first and state.seconds(params) <= cheap:
+                initial_trials.append((state, params))
             else:
-                line.starts.append(params)
-        return deque(opening + repeats)
+                state.portfolio.append(params)
+        return deque(initial_trials + repeats)
 
-    def restore(self, entries: Sequence[Entry]) -> None:
+    def restore(self, records: Sequence[TrialRecord]) -> None:
         """Take in the trials of earlier sittings, so that none is repeated."""
-        for entry in entries:
-            self.count = max(self.count, entry.number)
-            if entry.family in self.lines and entry.status not in ("skipped", "timed out"):
-                self.lines[entry.family].begin(entry.planned, entry.params)
-                self.record(entry)
+        for record in records:
+            self.count = max(self.count, record.number)
+            if record.family in self.states and record.status not in ("skipped", "timed out"):
+                self.states[record.family].begin(record.planned, record.params)
+                self.record(record)
 
-    def record(self, entry: Entry) -> None:
-        line = self.lines[entry.family]
-        line.record(entry)
-        self.has_model |= entry.status == "ok" and entry.savable and not line.space.always
+    def record(self, record: TrialRecord) -> None:
+        state = self.states[record.family]
+        state.record(record)
+        self.has_model |= record.status == "ok" and record.savable and not state.space.always
 
-    def next_trial(self, foreign_allowed: bool = True) -> Trial | None:
+    def ask(self, custom_allowed: bool = True) -> TrialSpec | None:
         """None when nothing is left that fits in the time."""
         while self.references:
-            line, params = self.references.popleft()
-            if line.is_new(params):
-                number = self._next_number() if line.tried else 0
-                line.begin(params, params)
-                return Trial(number, line.space.name, line.space.family, params, params)
+            state, params = self.references.popleft()
+            if state.is_new(params):
+                number = self._next_number() if state.tried else 0
+                state.begin(params, params)
+                return TrialSpec(number, state.space.name, state.space.family, params, params)
         if self.trials_left <= 0:
             return None
         for _ in range(PROPOSAL_ROUNDS if self.has_time_to_spare and self._all_idle() else 1):
-            for line, planned in self._candidates(foreign_allowed):
-                if trial := self._fit_to_time(line, planned):
-                    line.begin(planned, trial.params)
+            for state, planned in self._candidates(custom_allowed):
+                if trial := self._fit_to_time(state, planned):
+                    state.begin(planned, trial.params)
                     self.trials_left -= 1
                     return trial
         return None
@@ -118,99 +120,101 @@ class Planner:
         self.count += 1
         return self.count
 
-    def _candidates(self, foreign_allowed: bool) -> Iterator[Candidate]:
+    def _candidates(self, custom_allowed: bool) -> Iterator[Configuration]:
         """Configurations in the order of preference. One that is passed over is gone for good."""
 
-        def usable(line: Line) -> bool:
-            return not line.retired and (foreign_allowed or not line.space.family.foreign)
+        def usable(state: FamilyState) -> bool:
+            return not state.retired and (custom_allowed or not state.space.family.custom)
 
-        while chosen := next((each for each in self.opening if usable(each[0])), None):
-            self.opening.remove(chosen)
+        while chosen := next((each for each in self.initial_trials if usable(each[0])), None):
+            self.initial_trials.remove(chosen)
             if chosen[0].is_new(chosen[1]):
                 yield chosen
-        if is_due(self.clock, self.count):
-            for member in self.members[:MOST_MEMBERS]:
-                own = self.lines.get(member.family)
-                if own and usable(own) and (params := deepened(member, own, self.clock)):
+        if promotion_is_due(self.clock, self.count):
+            for member in self.members[:MAX_MEMBERS]:
+                own = self.states.get(member.family)
+                if own and usable(own) and (params := promoted(member, own, self.clock)):
                     yield own, params
-        for line in sorted(filter(usable, self.lines.values()), key=self._turn):
-            refines = line.starts and line.refines_next and line.space.name in self.weights
-            if refines and (proposal := line.propose()):
-                yield line, proposal
-            while line.starts:
-                if line.is_new(params := line.starts.popleft()):
-                    yield line, params
-            if line.proposes and self._worth_a_proposal(line) and (proposal := line.propose()):
-                yield line, proposal
+        for state in sorted(filter(usable, self.states.values()), key=self._turn):
+            refines = state.portfolio and state.refines_next and state.space.name in self.weights
+            if refines and (proposal := state.propose()):
+                yield state, proposal
+            while state.portfolio:
+                if state.is_new(params := state.portfolio.popleft()):
+                    yield state, params
+            if state.proposes and self._worth_a_proposal(state) and (proposal := state.propose()):
+                yield state, proposal
 
-    def _turn(self, line: Line) -> float:
+    def _turn(self, state: FamilyState) -> float:
         """The family with the least time spent for its claim goes next."""
-        leader = min(each.best_loss for each in self.lines.values())
-        near = line.best_loss <= leader + (NEAR_LOSS_RATIO - 1) * abs(leader)
+        leader = min(each.best_loss for each in self.states.values())
+        near = state.best_loss <= leader + (NEAR_LOSS_RATIO - 1) * abs(leader)
         claim = CLAIM_NEAR if near else CLAIM_FAR
-        if not line.tried:
+        if not state.tried:
             claim = CLAIM_UNTRIED
-        usual = line.spent / max(len(line.tried), 1)
-        upcoming = line.seconds(line.starts[0]) if line.starts else usual
-        return (line.spent + upcoming / 2) / (claim + self.weights.get(line.space.name, 0))
+        usual = state.spent / max(len(state.tried), 1)
+        upcoming = state.seconds(state.portfolio[0]) if state.portfolio else usual
+        return (state.spent + upcoming / 2) / (claim + self.weights.get(state.space.name, 0))
 
-    def _worth_a_proposal(self, line: Line) -> bool:
-        quickest = min((entry.fit_seconds for entry in line.entries), default=0)
+    def _worth_a_proposal(self, state: FamilyState) -> bool:
+        quickest = min((record.fit_seconds for record in state.records), default=0)
         worth = not self.has_model or 0.1 + quickest / 2 < self.clock.search_left()
         self.short_of_time |= not worth
         return worth
 
-    def _fit_to_time(self, line: Line, planned: dict[str, Any]) -> Trial | None:
-        family, params, seconds = line.space.family, planned, math.inf
+    def _fit_to_time(self, state: FamilyState, planned: dict[str, Any]) -> TrialSpec | None:
+        family, params, seconds = state.space.family, planned, math.inf
         first = self.count == 0 or (not self.has_model and self._all_idle())
         if self.clock.budget is not None:
             seconds = self.clock.search_left()
             if self.task.refits:
-                seconds /= 1 + family.refit_cost / line.fits / self.local_workers
-            if not line.space.grid:
-                seconds = min(seconds, self.clock.budget * self._share_of(line))
-            if self.count == 0 and family.stoppable and not line.space.given:
+                seconds /= 1 + family.refit_cost / state.fits / self.local_workers
+            if not state.space.grid:
+                seconds = min(seconds, self.clock.budget * self._share_of(state))
+            if self.count == 0 and family.stoppable and not state.space.given:
                 seconds = min(seconds, FIRST_TRIAL_SECONDS)
             seconds = max(seconds, 0.01)
-            if family.hurry and not line.space.given and line.seconds(params) > seconds:
-                params = dict(family.hurry(self.task.shape, params, line.seconds(params) / seconds))
-            needed = line.seconds(params) * (0.3 if family.stoppable else 1)
+            if family.scale_to_budget and not state.space.given and state.seconds(params) > seconds:
+                params = dict(
+                    family.scale_to_budget(self.task.shape, params, state.seconds(params) / seconds)
+                )
+            needed = state.seconds(params) * (0.3 if family.stoppable else 1)
             if needed > seconds and not first:
                 self.short_of_time = True
                 return None
-        return Trial(
+        return TrialSpec(
             self._next_number(),
-            line.space.name,
+            state.space.name,
             family,
             params,
             planned,
             seconds,
             self.threads,
-            line.hopeless_above(params),
+            state.prune_above(params),
             must_finish=first,
         )
 
-    def _share_of(self, line: Line) -> float:
+    def _share_of(self, state: FamilyState) -> float:
         # Only a fit that can be stopped or hurried makes any use of less time than it needs.
-        family = line.space.family
-        if not (family.stoppable or family.hurry):
+        family = state.space.family
+        if not (family.stoppable or family.scale_to_budget):
             return TRIAL_SHARE
         rivals = [
-            each for each in self.lines.values() if not each.space.always and each is not line
+            each for each in self.states.values() if not each.space.always and each is not state
         ]
         # A weight says little until some other family has had a trial.
-        tested = not rivals or any(rival.entries for rival in rivals)
-        weight = self.weights.get(line.space.name, 0) * tested
+        tested = not rivals or any(rival.records for rival in rivals)
+        weight = self.weights.get(state.space.name, 0) * tested
         return UNPROVEN_SHARE + (TRIAL_SHARE - UNPROVEN_SHARE) * weight
 
     def _all_idle(self) -> bool:
-        return all(len(line.tried) == len(line.entries) for line in self.lines.values())
+        return all(len(state.tried) == len(state.records) for state in self.states.values())
 
-    def skipped(self, reason: str) -> list[Entry]:
+    def skipped(self, reason: str) -> list[TrialRecord]:
         """An entry for each family that had no trial; `reason` says why the search ended."""
-        untried = {name: reason for name, line in self.lines.items() if not line.entries}
-        notes = untried | self.objections
-        return [Entry(name, name, "skipped", note=note) for name, note in notes.items()]
+        untried = {name: reason for name, state in self.states.items() if not state.records}
+        notes = untried | self.unsupported
+        return [TrialRecord(name, name, "skipped", note=note) for name, note in notes.items()]
 
 
 # Promotion fits an ensemble member again, more thoroughly. It begins at this share of the budget
@@ -218,36 +222,36 @@ class Planner:
 PROMOTE_FROM_SHARE, PROMOTE_FROM_TRIALS = 0.5, 100
 # Time is plentiful if the family has had this many trials, and the fit takes this share at most.
 FAMILY_TRIALS, PROMOTED_TRIAL_SHARE = 8, 0.12
-MOST_MEMBERS = 5
+MAX_MEMBERS = 5
 _SAFETY = 1.25
 
 
-def is_due(clock: Clock, trials: int) -> bool:
+def promotion_is_due(clock: Clock, trials: int) -> bool:
     return clock.budget is not None and (
         clock.elapsed() > PROMOTE_FROM_SHARE * clock.budget or trials >= PROMOTE_FROM_TRIALS
     )
 
 
-def deepened(member: Entry, line: Line, clock: Clock) -> dict[str, Any] | None:
+def promoted(member: TrialRecord, state: FamilyState, clock: Clock) -> dict[str, Any] | None:
     """The most thorough version of a member that there is time for, unless one has been tried."""
     # Only boosters and networks gain by it; the rest would just predict more slowly.
-    if line.space.given or not line.space.family.stoppable or len(line.entries) < FAMILY_TRIALS:
+    if state.space.given or not state.space.family.stoppable or len(state.records) < FAMILY_TRIALS:
         return None
     if member.cut_short or member.params.get(FINER_FOLDS):
         return None
-    versions = list(_versions(member.params, line))
-    if not all(line.is_new(params) for params, _ in versions):
+    versions = list(_versions(member.params, state))
+    if not all(state.is_new(params) for params, _ in versions):
         return None
     seconds = min(PROMOTED_TRIAL_SHARE * (clock.budget or 0), clock.search_left() / _SAFETY)
     return next((p for p, cost in versions if cost * member.fit_seconds <= seconds), None)
 
 
-def _versions(params: dict[str, Any], line: Line) -> Iterator[tuple[dict[str, Any], float]]:
+def _versions(params: dict[str, Any], state: FamilyState) -> Iterator[tuple[dict[str, Any], float]]:
     """Each with its cost over the member's, the dearest first."""
-    family, shape = line.space.family, line.task.shape
+    family, shape = state.space.family, state.task.shape
     slower = dict(family.slower(shape, params))
     slowness = family.seconds(shape, slower) / family.seconds(shape, params)
-    if line.task.validated_as({FINER_FOLDS: True})[0] is not line.task:
+    if state.task.validated_as({FINER_FOLDS: True})[0] is not state.task:
         if slower != params:
             yield slower | {FINER_FOLDS: True}, slowness * FINER_FOLDS_COST
         yield params | {FINER_FOLDS: True}, FINER_FOLDS_COST

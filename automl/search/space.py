@@ -33,21 +33,21 @@ class Choices:
         if _is_number(self.default):
             least = 0 if 0 in self.choices else 1e-12
             whole = all(isinstance(choice, int) for choice in self.choices)
-            Range(0 if whole else 0.0, 1, self.default, least=least).check(name, value)
+            Range(0 if whole else 0.0, 1, self.default, min=least).check(name, value)
         elif not any(value == choice and type(value) is type(choice) for choice in self.choices):
             raise SettingsError(f"{name} must be one of {listing(self.choices)}; got {value!r}.")
 
 
 @dataclass(frozen=True)
 class Range:
-    """Searched from `low` to `high`. A user may set anything from `least` to `most`."""
+    """Searched from `low` to `high`. A user may set anything from `min` to `max`."""
 
     low: float
     high: float
     default: float
     log: bool = False
-    least: float | None = None
-    most: float = math.inf
+    min: float | None = None
+    max: float = math.inf
 
     @property
     def whole(self) -> bool:
@@ -57,13 +57,13 @@ class Range:
         return _is_number(value) and self.low <= value <= self.high
 
     def check(self, name: str, value: Any) -> None:
-        least = min(self.low, 1e-12 if self.log else 0) if self.least is None else self.least
+        least = min(self.low, 1e-12 if self.log else 0) if self.min is None else self.min
         kind = "a whole number" if self.whole else "a number"
         if not _is_number(value) or (self.whole and not isinstance(value, int)):
             raise SettingsError(f"{name} must be {kind}; got {value!r}.")
-        if not least <= value <= self.most:
+        if not least <= value <= self.max:
             start = "above 0" if least == 1e-12 else f"from {least:g}"
-            end = f" up to {self.most:g}" if self.most < math.inf else ""
+            end = f" up to {self.max:g}" if self.max < math.inf else ""
             raise SettingsError(f"{name} must be {kind} {start}{end}; got {value!r}.")
 
     def as_floats(self) -> Self:
@@ -138,16 +138,16 @@ class FamilySpace:
         return {name: params.get(name, each.default) for name, each in self.parameters.items()}
 
 
-Start = tuple[str, dict[str, Any]]
+Configuration = tuple[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Space:
-    """The first `opening` starts run in order. The rest wait until their family earns time."""
+    """A search space. The portfolio's first `initial_trials` run in order; the rest wait."""
 
     families: dict[str, FamilySpace]
-    starts: list[Start]
-    opening: int
+    portfolio: list[Configuration]
+    initial_trials: int
 
 
 def _read_built_in(file: str) -> dict[str, Any]:
@@ -182,12 +182,12 @@ def built_in_space(task: type[Task]) -> Space:
             always=table.get("always", False),
             optional=table.get("optional", False),
         )
-    listed = written.get("start", [])
+    listed = written.get("portfolio", [])
     for start in [start for start in listed if "place" in start]:
         listed.remove(start)
         listed.insert(start.pop("place") - 1, start)
-    starts = [(start.pop("family"), start) for start in listed]
-    return Space(families, starts, written.get("opening", len(starts)))
+    portfolio = [(start.pop("family"), start) for start in listed]
+    return Space(families, portfolio, written.get("initial_trials", len(portfolio)))
 
 
 def load_space(task: Task, settings: Settings) -> Space:
@@ -214,10 +214,12 @@ def load_space(task: Task, settings: Settings) -> Space:
             defaults = each.complete({}).items()
             families[name] = replace(each, parameters={k: Choices([v], v) for k, v in defaults})
     searched = {name for name, each in families.items() if each.family.savable}
-    opening = sum(name in searched for name, _ in space.starts[: space.opening])
-    starts = [start for start in space.starts if start[0] in searched]
-    starts += [(name, {}) for name in families if all(name != other for other, _ in starts)]
-    return Space(families, [(name, families[name].complete(p)) for name, p in starts], opening)
+    initial_trials = sum(name in searched for name, _ in space.portfolio[: space.initial_trials])
+    portfolio = [start for start in space.portfolio if start[0] in searched]
+    portfolio += [(name, {}) for name in families if all(name != other for other, _ in portfolio)]
+    return Space(
+        families, [(name, families[name].complete(p)) for name, p in portfolio], initial_trials
+    )
 
 
 def names_estimators(settings: Settings) -> bool:
@@ -245,7 +247,7 @@ def _overridden(space: Space, tables: Any) -> Space:
     if not isinstance(tables, dict) or not tables:
         raise SettingsError("--space names no family. Write a table such as [families.lightgbm].")
     families = {name: each for name, each in space.families.items() if each.always}
-    grid: list[list[Start]] = []
+    grid: list[list[Configuration]] = []
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise SettingsError(f"--space: {name!r} must be a table such as [families.{name}].")
@@ -259,7 +261,7 @@ def _overridden(space: Space, tables: Any) -> Space:
             grid.append(_grid_points(families[name]))
     # Grids take turns, so that a short budget reaches every family.
     points = [point for turn in itertools.zip_longest(*grid) for point in turn if point]
-    kept = [s for s in space.starts if s[0] in families and not families[s[0]].given]
+    kept = [s for s in space.portfolio if s[0] in families and not families[s[0]].given]
     return Space(families, points + kept, len(points))
 
 
@@ -299,7 +301,7 @@ def _own_family(name: str, table: dict[str, Any], space: Space) -> FamilySpace:
     return _given(FamilySpace(name, family_of(estimator), parameters))
 
 
-def _grid_points(space: FamilySpace) -> list[Start]:
+def _grid_points(space: FamilySpace) -> list[Configuration]:
     listed = {
         key: each.choices for key, each in space.parameters.items() if isinstance(each, Choices)
     }

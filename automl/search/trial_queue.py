@@ -7,9 +7,9 @@ import time
 from collections import deque
 from dataclasses import dataclass, replace
 
-from automl.execution.cross_validate import Outcome, Trial
-from automl.leaderboard.ranking import Entry, Status
-from automl.search.scheduler import Planner
+from automl.execution.cross_validate import TrialResult, TrialSpec
+from automl.leaderboard.ranking import Status, TrialRecord
+from automl.search.scheduler import Scheduler
 from automl.tasks import FINER_FOLDS
 
 # How long past its deadline a sweep without a model goes on trying a user's estimators, and how
@@ -21,58 +21,58 @@ _BYTES_PER_CELL, _BYTES_PER_TERM = 3 * 4, 2 * 8
 
 @dataclass(frozen=True)
 class _RunningTrial:
-    trial: Trial
+    trial: TrialSpec
     node: str
     memory: float
     since: float
 
 
-class Dispatch:
+class TrialQueue:
     """The trial queue. Executors `take` and `deliver` from their own threads.
 
     The search loop reads `inbox`: results, lines for the user, or an error that ends the sweep.
     """
 
-    def __init__(self, planner: Planner) -> None:
-        self.planner = planner
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
         self.lock = threading.Lock()
-        self.inbox: queue.Queue[Outcome | Exception | str] = queue.Queue()
+        self.inbox: queue.Queue[TrialResult | Exception | str] = queue.Queue()
         self.closed = threading.Event()
         self.running = 0  # planned, and not yet recorded
         self.drained = False
         self.peak_bytes: dict[str, float] = {}  # the most that each family has been seen to take
         self.taken: dict[str, _RunningTrial] = {}  # by the name of the trial's entry
-        self.waiting: deque[Trial] = deque()  # for memory, or for a second try
+        self.waiting: deque[TrialSpec] = deque()  # for memory, or for a second try
         self.retried: set[str] = set()
         self.has_hung = False
         self.grace = _STARTING_SECONDS
 
     def take(
         self,
-        foreign_allowed: bool = True,
+        custom_allowed: bool = True,
         node: str = "",
         memory: float = math.inf,
         slots: float = math.inf,
-    ) -> Trial | None:
+    ) -> TrialSpec | None:
         """The next trial, if it fits on `node`: `slots` trials in `memory` bytes at most."""
         with self.lock:
             beside = [each.memory for each in self.taken.values() if each.node == node]
             if self.closed.is_set() or len(beside) >= slots:
                 return None
-            if (trial := self._next(foreign_allowed)) is None:
+            if (trial := self._next(custom_allowed)) is None:
                 return None
             needed = self._memory_estimate(trial)
             # Alone, a trial always runs: an estimate is too rough to refuse it by.
             if beside and needed + sum(beside) > memory:
                 self.waiting.appendleft(trial)
                 return None
-            self.taken[trial.entry().model] = _RunningTrial(trial, node, needed, time.monotonic())
+            self.taken[trial.record().model] = _RunningTrial(trial, node, needed, time.monotonic())
             return trial
 
-    def _memory_estimate(self, trial: Trial) -> float:
-        task, shape = self.planner.task, self.planner.task.shape
+    def _memory_estimate(self, trial: TrialSpec) -> float:
+        task, shape = self.scheduler.task, self.scheduler.task.shape
         # A user's estimator may give these names another meaning.
-        params = {} if trial.family.foreign else trial.params
+        params = {} if trial.family.custom else trial.params
         rows = min(shape.rows, params.get("max_rows", shape.rows))
         columns = shape.columns + (1 if shape.series else shape.outputs) + params.get("crosses", 0)
         fold = rows * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
@@ -80,37 +80,37 @@ class Dispatch:
         fits = len(task.fits(trial.family)) * (2 if params.get(FINER_FOLDS) else 1)
         return max(fold * fits, self.peak_bytes.get(trial.family_name, 0))
 
-    def _next(self, foreign_allowed: bool) -> Trial | None:
-        left = self.planner.clock.search_left()
+    def _next(self, custom_allowed: bool) -> TrialSpec | None:
+        left = self.scheduler.clock.search_left()
         for index, each in enumerate(self.waiting):
-            if foreign_allowed or not each.family.foreign:
+            if custom_allowed or not each.family.custom:
                 del self.waiting[index]
                 return replace(each, seconds=min(each.seconds, max(left, 0.01)))
         # A sweep waits for its first model, but not through one hanging trial after another.
         given_up = left < (0 if self.has_hung else -self.grace)
-        if foreign_allowed:
+        if custom_allowed:
             self.grace = _GRACE_SECONDS
-        trial = self.planner.next_trial(foreign_allowed and not given_up)
+        trial = self.scheduler.ask(custom_allowed and not given_up)
         self.running += trial is not None
-        more_elsewhere = self._has_foreign() and not (foreign_allowed or given_up)
+        more_elsewhere = self._has_custom() and not (custom_allowed or given_up)
         busy = self.running - len(self.waiting) * given_up
         self.drained = not (busy or more_elsewhere)
         return trial
 
-    def _has_foreign(self) -> bool:
-        return any(line.space.family.foreign for line in self.planner.lines.values())
+    def _has_custom(self) -> bool:
+        return any(line.space.family.custom for line in self.scheduler.states.values())
 
-    def deliver(self, outcome: Outcome, peak_bytes: float = 0) -> None:
+    def deliver(self, result: TrialResult, peak_bytes: float = 0) -> None:
         with self.lock:
             if not self.closed.is_set():
-                del self.taken[outcome.entry.model]
-                family = outcome.entry.family
+                del self.taken[result.record.model]
+                family = result.record.family
                 self.peak_bytes[family] = max(self.peak_bytes.get(family, 0), peak_bytes)
-                self.inbox.put(outcome)
+                self.inbox.put(result)
 
     def fail(self, name: str, status: Status, note: str) -> None:
         """Record a trial that brought no outcome."""
-        self.deliver(Outcome(_unfinished(self.taken[name], status, note)))
+        self.deliver(TrialResult(_unfinished(self.taken[name], status, note)))
 
     def retry(self, name: str, began: bool = True) -> None:
         """A trial that was lost through no fault of its own gets one more try."""
@@ -124,9 +124,9 @@ class Dispatch:
 
     def resize(self, workers: int) -> None:
         """Tell the planner how many trials can run at once."""
-        self.planner.workers = workers
+        self.scheduler.workers = workers
 
-    def abandoned(self) -> list[Entry]:
+    def abandoned(self) -> list[TrialRecord]:
         """Entries for the trials that were under way when the dispatch closed."""
         note = "still running when the search ended"
         with self.lock:
@@ -138,7 +138,7 @@ class Dispatch:
                 self.inbox.all_tasks_done.wait(0.1)
 
 
-def _unfinished(taken: _RunningTrial, status: Status, note: str) -> Entry:
-    entry = taken.trial.entry(status, note)
-    entry.fit_seconds = time.monotonic() - taken.since
-    return entry
+def _unfinished(taken: _RunningTrial, status: Status, note: str) -> TrialRecord:
+    record = taken.trial.record(status, note)
+    record.fit_seconds = time.monotonic() - taken.since
+    return record

@@ -25,7 +25,7 @@ class DamagedError(StorageError):
     """A stored file is cut, corrupted or not what its name says."""
 
 
-class Part:
+class Component:
     """Base of every dataclass that may be stored. Only these are built when a file is opened.
 
     Fields hold JSON values, tuples, dicts with text keys, bytes, arrays of numbers or dates, and
@@ -37,14 +37,14 @@ class Part:
     needs_trust: ClassVar[bool] = False
 
 
-def parts_in(value: Any) -> Iterator[Part]:
+def components_in(value: Any) -> Iterator[Component]:
     """Every part that would be stored with `value`."""
-    if isinstance(value, Part):
+    if isinstance(value, Component):
         yield value
         value = _stored_fields(value)
     for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, Part | dict | list | tuple):
-            yield from parts_in(item)
+        if isinstance(item, Component | dict | list | tuple):
+            yield from components_in(item)
 
 
 def _stored_fields(part: Any) -> dict[str, Any]:
@@ -118,7 +118,7 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         buffer = io.BytesIO()
         np.save(buffer, value, allow_pickle=False)
         return {"$array": _add(archive, "npy", buffer.getvalue())}
-    if isinstance(value, Part) and dataclasses.is_dataclass(value):
+    if isinstance(value, Component) and dataclasses.is_dataclass(value):
         tag, version = tag_of(type(value))
         return {"$type": tag, "$version": version, **_encode(_stored_fields(value), archive)}
     raise TypeError(f"A {type(value).__name__} cannot be stored.")
@@ -164,10 +164,10 @@ class _Decoder:
         with self.archive.open(entry) as file:
             return file.read(self.archive.getinfo(entry).file_size)
 
-    def _part(self, tag: str, version: int, fields: dict[str, Any]) -> Part:
+    def _part(self, tag: str, version: int, fields: dict[str, Any]) -> Component:
         require_known(tag, version, self.name)
         kind = pkgutil.resolve_name(f"automl.{CLASSES[tag][1]}")
-        if not issubclass(kind, Part):
+        if not issubclass(kind, Component):
             raise ValueError(f"{tag!r} is not a part of a model")
         if kind.needs_trust and not self.trust:
             raise untrusted("This model holds a custom estimator, and loading it can run code.")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from automl.leaderboard.selection import Choice
-from automl.model.base import Card, Model
-from automl.model.ensemble import Member, Vote
+from automl.leaderboard.selection import CandidateModel
+from automl.model.base import Metadata, Model
+from automl.model.ensemble import Ensemble, Member
 from automl.settings import ColumnOptions, ForecastOptions, Settings
 from automl.storage.folder import RunFolder
 from automl.storage.registry import CALLER_SETTINGS
@@ -22,9 +22,11 @@ _MODELS = {
 }
 
 
-def build_model(card: Card, vote: Vote, task: Task, predictions: np.ndarray) -> Model:
+def build_model(
+    metadata: Metadata, ensemble: Ensemble, task: Task, predictions: np.ndarray
+) -> Model:
     kind: type[Model] = pkgutil.resolve_name(_MODELS[task.name])
-    return kind.build(card, vote, task, predictions)
+    return kind.build(metadata, ensemble, task, predictions)
 
 
 _SHAPE_THE_TASK = {*ColumnOptions.model_fields, *ForecastOptions.model_fields}
@@ -40,19 +42,19 @@ def plain_settings(settings: Settings) -> dict[str, Any]:
     return given
 
 
-def gather_vote(folder: RunFolder, choice: Choice, trust: bool) -> Vote:
+def gather_ensemble(folder: RunFolder, candidate: CandidateModel, trust: bool) -> Ensemble:
     members = [
         Member(
             trial.model,
             trial.family,
             {name: _storable(value) for name, value in trial.params.items()},
             trial.stages,
-            choice.weights[trial.model],
+            candidate.weights[trial.model],
             folder.trial_predictors(trial.model, trust),
         )
-        for trial in choice.members
+        for trial in candidate.members
     ]
-    return Vote(choice.rule, members)
+    return Ensemble(candidate.rule, members)
 
 
 def _storable(value: Any) -> Any:
@@ -61,18 +63,20 @@ def _storable(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int | float) else repr(value)
 
 
-def assemble(task: Task, settings: Settings, choice: Choice, vote: Vote) -> Model:
+def assemble(
+    task: Task, settings: Settings, candidate: CandidateModel, ensemble: Ensemble
+) -> Model:
     kept = {key: value for key, value in plain_settings(settings).items() if key in _SHAPE_THE_TASK}
-    card = Card(
-        choice.entry.model,
+    metadata = Metadata(
+        candidate.record.model,
         task.name,
         task.metric.name,
-        choice.entry.score,
+        candidate.record.score,
         task.validation,
         kept,
-        choice.adjusted,
+        candidate.adjusted,
     )
-    model = build_model(card, vote, task, choice.predictions)
+    model = build_model(metadata, ensemble, task, candidate.predictions)
     model.custom_metrics = custom_metrics(task, settings)
     return model
 

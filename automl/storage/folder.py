@@ -17,7 +17,7 @@ import numpy as np
 from automl.errors import StorageError
 from automl.families import Predictor
 from automl.files import PARTIAL_PREFIX, atomic_path, writing
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.model.file import MODEL_FILE
 from automl.storage.archive import DamagedError, damaged, read_archive, read_array
 from automl.storage.journal import Journal
@@ -254,10 +254,10 @@ class RunFolder:
         return all(file.exists() for file in self._trial_files(name))
 
     def kept(
-        self, entries: list[Entry], task: Task | None = None
-    ) -> tuple[list[Entry], dict[str, np.ndarray]]:
+        self, records: list[TrialRecord], task: Task | None = None
+    ) -> tuple[list[TrialRecord], dict[str, np.ndarray]]:
         """The entries whose files are here and sound, and their validation predictions."""
-        finished = {entry.model: entry for entry in entries if entry.status == "ok"}
+        finished = {record.model: record for record in records if record.status == "ok"}
         predictions = {}
         for name in finished:
             if self.has_trial(name) and name not in self.damaged:

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from automl.files import writing
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.storage.migrations import from_record, to_record
 
 
 @dataclass
-class Verdict:
+class RunSummary:
     """What was saved, and the rows that exist only once a search has been summed up."""
 
     selected: str
-    entries: list[Entry]
+    records: list[TrialRecord]
     stopped: str = ""
     notes: list[str] = field(default_factory=list)
     test_scores: dict[str, float] = field(default_factory=dict)
@@ -31,21 +31,21 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def add_trial(self, entry: Entry) -> None:
-        self._append({"event": "trial", **to_record(entry)})
+    def add_trial(self, record: TrialRecord) -> None:
+        self._append({"event": "trial", **to_record(record)})
 
-    def add_verdict(self, verdict: Verdict) -> None:
-        entries = [to_record(entry) for entry in verdict.entries]
-        self._append({"event": "saved", **to_record(verdict), "entries": entries})
+    def add_summary(self, summary: RunSummary) -> None:
+        records = [to_record(record) for record in summary.records]
+        self._append({"event": "saved", **to_record(summary), "records": records})
 
-    def trials(self) -> list[Entry]:
-        return [record for record in self._records() if isinstance(record, Entry)]
+    def trials(self) -> list[TrialRecord]:
+        return [record for record in self._records() if isinstance(record, TrialRecord)]
 
-    def verdict(self) -> Verdict | None:
+    def summary(self) -> RunSummary | None:
         """The latest, which describes the model file."""
         latest, trials = None, 0
         for record in self._records():
-            if isinstance(record, Entry):
+            if isinstance(record, TrialRecord):
                 trials += 1
             else:
                 latest, record.chosen_from = record, record.chosen_from or trials
@@ -54,7 +54,7 @@ class Journal:
     def is_finished(self) -> bool:
         """Whether a search has ended, and no trial has come since."""
         last = list(self._records())[-1:]
-        return any(isinstance(record, Verdict) and record.stopped for record in last)
+        return any(isinstance(record, RunSummary) and record.stopped for record in last)
 
     def _append(self, record: dict[str, Any]) -> None:
         line = json.dumps(record, default=repr).encode() + b"\n"
@@ -70,15 +70,17 @@ class Journal:
                 file.truncate(size)
                 raise
 
-    def _records(self) -> Iterator[Entry | Verdict]:
+    def _records(self) -> Iterator[TrialRecord | RunSummary]:
         """Without lines that are torn, lack a field or tell of another event."""
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             with suppress(ValueError, TypeError, KeyError, AttributeError):
                 record = json.loads(line)
                 if record["event"] == "trial":
-                    yield from_record(Entry, record, self.path)
+                    yield from_record(TrialRecord, record, self.path)
                 elif record["event"] == "saved":
-                    verdict = from_record(Verdict, record, self.path)
-                    entries: list[Any] = verdict.entries
-                    verdict.entries = [from_record(Entry, each, self.path) for each in entries]
-                    yield verdict
+                    summary = from_record(RunSummary, record, self.path)
+                    records: list[Any] = summary.records
+                    summary.records = [
+                        from_record(TrialRecord, each, self.path) for each in records
+                    ]
+                    yield summary

@@ -22,9 +22,15 @@ def add(**values: Any) -> Migration:
 
 
 # Tags, a version, and what their fields need if they were stored below that version; oldest first.
-# All that format 1 stored has version 0. For example:
-#     (["classifier", "regressor"], 2, rename("target", "label")),
-MIGRATIONS: list[tuple[list[str], int, Migration]] = []
+# All that format 1 stored has version 0.
+_MODELS = ["classifier", "regressor", "clusterer", "forecaster"]
+MIGRATIONS: list[tuple[list[str], int, Migration]] = [
+    (_MODELS, 1, rename("card", "metadata")),
+    (_MODELS, 1, rename("vote", "ensemble")),
+    (["classifier"], 1, rename("power", "inverse_temperature")),
+    (["table_encoder"], 1, rename("codings", "encoders")),
+    (["run_summary"], 1, rename("entries", "records")),
+]
 
 
 def needs_upgrade(source: object, what: str) -> StorageError:

@@ -12,16 +12,16 @@ import pandas as pd
 
 from automl.errors import StorageError
 from automl.leaderboard import ranking
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.storage.folder import RunFolder
-from automl.storage.journal import Verdict
+from automl.storage.journal import RunSummary
 
 if TYPE_CHECKING:
     import optuna
 
-    from automl.leaderboard.selection import Choice
+    from automl.leaderboard.selection import CandidateModel
     from automl.storage.snapshot import Job
 
 
@@ -40,7 +40,7 @@ class Run(os.PathLike[str]):
 
     def _repr_html_(self) -> str:
         """For Jupyter: what was saved, the guardrails' warnings and each family's best model."""
-        info, table, verdict = self.info, self.leaderboard, self.verdict
+        info, table, summary = self.info, self.leaderboard, self.summary
         lines = [f"{self.path}: {info.task}, ranked by {info.metric} over {info.validation}."]
         if table.empty:
             return f"<p>{html.escape(lines[0])} No trial has finished yet.</p>"
@@ -48,10 +48,10 @@ class Run(os.PathLike[str]):
             f"Saved {row.model}: {info.metric} {row.score:.4g}."
             for row in table[table["selected"]].itertuples()
         ]
-        if info.metric in verdict.test_scores:
-            lines.append(f"On the test rows: {verdict.test_scores[info.metric]:.4g}.")
-        if info.metric in verdict.baseline_test_scores:
-            lines.append(f"The baseline there: {verdict.baseline_test_scores[info.metric]:.4g}.")
+        if info.metric in summary.test_scores:
+            lines.append(f"On the test rows: {summary.test_scores[info.metric]:.4g}.")
+        if info.metric in summary.baseline_test_scores:
+            lines.append(f"The baseline there: {summary.baseline_test_scores[info.metric]:.4g}.")
         lines += [f"Warning ({each['check']}): {each['message']}" for each in self.guardrails]
         if self.report.exists():
             lines.append(f"Report: {self.report}")
@@ -67,20 +67,20 @@ class Run(os.PathLike[str]):
         return self.folder.report_file
 
     @property
-    def verdict(self) -> Verdict:
-        return self.folder.journal.verdict() or Verdict("", [])
+    def summary(self) -> RunSummary:
+        return self.folder.journal.summary() or RunSummary("", [])
 
     @property
-    def entries(self) -> list[Entry]:
+    def records(self) -> list[TrialRecord]:
         """Every trial, ensemble and skipped family."""
         trials = self.folder.journal.trials()
-        return list({entry.model: entry for entry in trials + self.verdict.entries}.values())
+        return list({record.model: record for record in trials + self.summary.records}.values())
 
     @property
     def leaderboard(self) -> pd.DataFrame:
         """One row a model, best first."""
         greater_is_better = self.info.greater_is_better
-        return ranking.leaderboard_table(self.entries, greater_is_better, self.verdict.selected)
+        return ranking.leaderboard_table(self.records, greater_is_better, self.summary.selected)
 
     @property
     def by_family(self) -> pd.DataFrame:
@@ -93,7 +93,7 @@ class Run(os.PathLike[str]):
         from automl.search.sampler import study_of
 
         began = datetime.fromtimestamp(self.folder.info_file.stat().st_mtime)
-        return study_of(self.entries, self.info.greater_is_better, began)
+        return study_of(self.records, self.info.greater_is_better, began)
 
     @cached_property
     def model(self) -> Model:
@@ -102,12 +102,12 @@ class Run(os.PathLike[str]):
     @property
     def test_scores(self) -> dict[str, float]:
         """The saved model's scores on `--test` or `--test-fraction`; empty without either."""
-        return self.verdict.test_scores
+        return self.summary.test_scores
 
     @property
     def baseline_test_scores(self) -> dict[str, float]:
         """The baseline's scores on the same rows."""
-        return self.verdict.baseline_test_scores
+        return self.summary.baseline_test_scores
 
     @property
     def guardrails(self) -> list[dict[str, Any]]:
@@ -118,24 +118,28 @@ class Run(os.PathLike[str]):
         from automl.storage.snapshot import restore_job
 
         job = restore_job(self.folder, {}, self.trust)
-        return job.task.validation_table(self.choice(job, model).scored)
+        return job.task.validation_table(self.candidate(job, model).scored)
 
-    def choice(self, job: "Job", name: str | None = None) -> "Choice":
+    def candidate(self, job: "Job", name: str | None = None) -> "CandidateModel":
         """A leaderboard row with its validation predictions; by default, the saved model's."""
-        from automl.leaderboard.selection import Ensembler
+        from automl.leaderboard.selection import EnsembleSelector
 
-        verdict, trials = self.verdict, self.folder.journal.trials()
-        name = name or verdict.selected
+        summary, trials = self.summary, self.folder.journal.trials()
+        name = name or summary.selected
         needed = [name] if any(trial.model == name for trial in trials) else []
-        if name == verdict.selected:
-            trials = trials[: verdict.chosen_from]
-            needed += [m for entry in verdict.entries if entry.model == name for m in entry.members]
+        if name == summary.selected:
+            trials = trials[: summary.chosen_from]
+            needed += [
+                m for record in summary.records if record.model == name for m in record.members
+            ]
         kept, predictions = self.folder.kept(trials, job.task)
         for member in needed:
             if member in self.folder.damaged:
                 raise StorageError(f"{name} cannot be rebuilt: {self.folder.damaged[member]}")
-            if member not in predictions and name == verdict.selected:
+            if member not in predictions and name == summary.selected:
                 raise StorageError(f"{name} cannot be rebuilt: {self.path} has lost {member}.")
         if not kept:
             raise StorageError(f"{self.path} keeps no finished trial.")
-        return Ensembler(job.task, kept, predictions, job.settings.max_latency_ms).named(name)
+        return EnsembleSelector(job.task, kept, predictions, job.settings.max_latency_ms).named(
+            name
+        )

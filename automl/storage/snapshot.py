@@ -180,7 +180,7 @@ def _task_of_format_1(folder: RunFolder, table: pd.DataFrame, settings: Settings
 def _fits_its_trials(folder: RunFolder, task: Task, trust: bool) -> bool:
     """Whether the last trial scores as recorded and, if no model gave the encoder, predicts so."""
     trials, predictions = folder.kept(folder.journal.trials(), task)
-    if not trials:
+    if not (trials and task.blends):
         return True
     predicted = predictions[(trial := trials[-1]).model]
     if isinstance(task, Tabular) and not folder.model_file.exists():

@@ -13,14 +13,14 @@ from automl.errors import Finding
 from automl.families import Family, Params, Shape, Stage
 from automl.metrics import Metric, SurrogateLoss, Truth
 from automl.schema.cells import evenly_spaced
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 # A trial with this parameter is validated on each fold's two halves, so its models see more rows.
 FINER_FOLDS, FINER_FOLDS_COST = "finer_folds", 2.2
 
 
 @dataclass(frozen=True)
-class Plan(Part):
+class Plan(Component):
     """What a run stores to build its task again: the encoding, the folds, and a hash of both."""
 
     encoding: Any  # a table's `Preparation`, or the `Layout` of series

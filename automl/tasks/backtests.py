@@ -11,27 +11,27 @@ import pandas as pd
 from automl.errors import DataError
 from automl.metrics.forecasting import ForecastTruth
 from automl.settings import ReadOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 from automl.timeseries.grid import build_panel, history_ends
 from automl.timeseries.layout import Layout
 from automl.timeseries.observations import Observations
-from automl.timeseries.panel import Origins, Panel, spans
+from automl.timeseries.panel import Cutoffs, Panel, spans
 
 # Windows are added until there are this many forecasts: ensemble weights from fewer are noise.
 WANTED_FORECASTS = 1200
-MOST_WINDOWS = 40
-MOST_FOLDS = 5
+MAX_WINDOWS = 40
+MAX_FOLDS = 5
 BACKTEST_SHARE = 1 / 3  # of a typical series' history, at most
 
 
-def scales(origins: Origins) -> dict[str, np.ndarray]:
+def scales(cutoffs: Cutoffs) -> dict[str, np.ndarray]:
     """What the metrics divide errors by, from each origin's history."""
-    values = origins.panel.values
+    values = cutoffs.panel.values
     return {
-        "absolute_scale": origins.naive_error(),
-        "squared_scale": origins.naive_error(2),
-        "squared_range": (origins.reduce(np.fmax, values) - origins.reduce(np.fmin, values)) ** 2,
-        "size": origins.reduce(np.add, np.nan_to_num(np.abs(values))) / origins.observed,
+        "absolute_scale": cutoffs.naive_error(),
+        "squared_scale": cutoffs.naive_error(2),
+        "squared_range": (cutoffs.reduce(np.fmax, values) - cutoffs.reduce(np.fmin, values)) ** 2,
+        "size": cutoffs.reduce(np.add, np.nan_to_num(np.abs(values))) / cutoffs.observed,
     }
 
 
@@ -39,16 +39,16 @@ def scales(origins: Origins) -> dict[str, np.ndarray]:
 class Scored:
     """Forecasts, and the steps of each that have an actual value to be compared with."""
 
-    origins: Origins
+    cutoffs: Cutoffs
     mask: np.ndarray  # (origins, horizon)
 
     @classmethod
-    def of(cls, origins: Origins, steps: int) -> Self:
+    def of(cls, cutoffs: Cutoffs, steps: int) -> Self:
         """The first `steps` of each forecast, without the forecasts that nothing scores."""
-        mask = ~np.isnan(origins.answers())
+        mask = ~np.isnan(cutoffs.answers())
         mask[:, steps:] = False
         useful = mask.any(axis=1)
-        return cls(origins.take(useful), mask[useful])
+        return cls(cutoffs.take(useful), mask[useful])
 
     def spread(self, by_origin: np.ndarray) -> np.ndarray:
         """An entry for each scored point, from one for each origin."""
@@ -59,9 +59,9 @@ class Scored:
         return np.nonzero(self.mask)[1]
 
     def truth(self) -> ForecastTruth:
-        by_point = {name: self.spread(scale) for name, scale in scales(self.origins).items()}
-        series = self.spread(self.origins.series)
-        return ForecastTruth(self.origins.answers()[self.mask], None, series=series, **by_point)
+        by_point = {name: self.spread(scale) for name, scale in scales(self.cutoffs).items()}
+        series = self.spread(self.cutoffs.series)
+        return ForecastTruth(self.cutoffs.answers()[self.mask], None, series=series, **by_point)
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ class Backtests:
 
     scored: Scored
     window_steps: int
-    cutoffs: list[int]  # by window: the step before which its models must have learned
-    origin_bounds: np.ndarray  # where each window's origins start, then where the last end
+    training_ends: list[int]  # by window: the step before which its models must have learned
+    window_bounds: np.ndarray  # where each window's origins start, then where the last end
     fold_windows: list[int]  # each fold's first window, then the number of windows
 
     @classmethod
@@ -86,64 +86,64 @@ class Backtests:
                 f"--folds {count} needs longer series: a typical one has {length:,} steps."
             )
         steps = max(min(horizon, int(length * 2 * BACKTEST_SHARE) // (count or 2)), 1)
-        wanted = min(-(-WANTED_FORECASTS // len(latest)), MOST_WINDOWS)
+        wanted = min(-(-WANTED_FORECASTS // len(latest)), MAX_WINDOWS)
         windows = count or max(min(wanted, int(length * BACKTEST_SHARE) // steps), 2)
         found: dict[int, Scored] = {}
         for back in range(windows * steps, 0, -steps):
-            origins = Origins(panel, latest.series, panel.lengths - back)
-            usable = (origins.lengths > 0) & (latest.steps >= end)
-            if len((window := Scored.of(origins.take(usable), steps)).origins):
+            cutoffs = Cutoffs(panel, latest.series, panel.lengths - back)
+            usable = (cutoffs.lengths > 0) & (latest.steps >= end)
+            if len((window := Scored.of(cutoffs.take(usable), steps)).cutoffs):
                 found[end - back] = window
         if len(found) < 2:
             raise DataError(
                 f"There is too little history to test a forecast on: a typical series has "
                 f"{length:,} steps. Check --time-column and --id-columns, or add history."
             )
-        origins = Origins(
+        cutoffs = Cutoffs(
             panel,
-            np.concatenate([window.origins.series for window in found.values()]),
-            np.concatenate([window.origins.lengths for window in found.values()]),
+            np.concatenate([window.cutoffs.series for window in found.values()]),
+            np.concatenate([window.cutoffs.lengths for window in found.values()]),
         )
         mask = np.vstack([window.mask for window in found.values()])
-        bounds = np.cumsum([0, *(len(window.origins) for window in found.values())])
-        folds = len(found) if count else min(len(found), MOST_FOLDS)
+        bounds = np.cumsum([0, *(len(window.cutoffs) for window in found.values())])
+        folds = len(found) if count else min(len(found), MAX_FOLDS)
         fold_windows = [fold * len(found) // folds for fold in range(folds + 1)]
-        return cls(Scored(origins, mask), steps, list(found), bounds, fold_windows)
+        return cls(Scored(cutoffs, mask), steps, list(found), bounds, fold_windows)
 
     @cached_property
     def _point_bounds(self) -> np.ndarray:
-        return np.concatenate([[0], np.cumsum(self.scored.mask.sum(axis=1))])[self.origin_bounds]
+        return np.concatenate([[0], np.cumsum(self.scored.mask.sum(axis=1))])[self.window_bounds]
 
     def points(self, windows: list[int]) -> list[slice]:
         """The scored points between each pair of window numbers."""
         return [slice(int(a), int(b)) for a, b in pairwise(self._point_bounds[windows])]
 
     def between(self, first: int, stop: int) -> Scored:
-        rows = slice(self.origin_bounds[first], self.origin_bounds[stop])
-        return Scored(self.scored.origins.take(rows), self.scored.mask[rows])
+        rows = slice(self.window_bounds[first], self.window_bounds[stop])
+        return Scored(self.scored.cutoffs.take(rows), self.scored.mask[rows])
 
 
 @dataclass(frozen=True)
-class StoredBacktests(Part):
+class StoredBacktests(Component):
     """`Backtests` without their panel, and the table's rows that the test table took away."""
 
     series: np.ndarray
     lengths: np.ndarray
     window_steps: int
-    cutoffs: list[int]
-    origin_bounds: np.ndarray
+    training_ends: list[int]
+    window_bounds: np.ndarray
     fold_windows: list[int]
     overlap: np.ndarray
 
     @classmethod
     def of(cls, tests: Backtests, overlap: np.ndarray) -> Self:
-        origins = tests.scored.origins
-        windows = tests.window_steps, tests.cutoffs, tests.origin_bounds, tests.fold_windows
-        return cls(origins.series, origins.lengths, *windows, overlap)
+        cutoffs = tests.scored.cutoffs
+        windows = tests.window_steps, tests.training_ends, tests.window_bounds, tests.fold_windows
+        return cls(cutoffs.series, cutoffs.lengths, *windows, overlap)
 
     def backtests(self, panel: Panel) -> Backtests:
-        scored = Scored.of(Origins(panel, self.series, self.lengths), self.window_steps)
-        windows = self.window_steps, self.cutoffs, self.origin_bounds, self.fold_windows
+        scored = Scored.of(Cutoffs(panel, self.series, self.lengths), self.window_steps)
+        windows = self.window_steps, self.training_ends, self.window_bounds, self.fold_windows
         return Backtests(scored, *windows)
 
 
@@ -168,4 +168,4 @@ def against_actuals(
     counts = -((starts - stops) // layout.horizon)
     series = np.repeat(np.arange(len(counts)), counts)
     steps = starts[series] + layout.horizon * spans(np.zeros_like(counts), counts)
-    return Scored.of(Origins(panel, series, steps - panel.first_steps[series]), layout.horizon)
+    return Scored.of(Cutoffs(panel, series, steps - panel.first_steps[series]), layout.horizon)

@@ -11,8 +11,8 @@ from automl.metrics.classification import (
     METRICS,
     ClassTruth,
     decide,
-    fit_power,
-    sharpen,
+    fit_temperature,
+    temperature_scale,
     tune_threshold,
 )
 from automl.metrics.custom import choose_metric
@@ -105,9 +105,9 @@ class Classification(Tabular):
 
     def adjust(self, predictions: np.ndarray) -> np.ndarray:
         adjusted = np.empty(predictions.shape)
-        powers = fit_power(self.truth, predictions, self.folds)[1]
-        for fold, power in zip(self.folds, powers, strict=True):
-            adjusted[fold] = sharpen(predictions[fold], power)
+        inverse_temperatures = fit_temperature(self.truth, predictions, self.folds)[1]
+        for fold, inverse_temperature in zip(self.folds, inverse_temperatures, strict=True):
+            adjusted[fold] = temperature_scale(predictions[fold], inverse_temperature)
         return adjusted
 
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:

@@ -8,32 +8,32 @@ import numpy as np
 import pandas as pd
 
 from automl.checks import quality
-from automl.checks.duplicates import find_copies, find_overlap, join_groups
+from automl.checks.duplicates import find_duplicates, find_overlap, join_groups
 from automl.checks.leakage import Evidence, find_leaks, find_order
 from automl.errors import DataError, Finding, count, listing
-from automl.features.encoders import CODINGS
+from automl.features.encoders import ENCODERS
 from automl.features.matrix import Features
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.io.limits import check_memory
 from automl.io.read import read_table
 from automl.schema.columns import Column, Schema
 from automl.schema.locale import hints
 from automl.schema.target import Target
 from automl.settings import ColumnOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 from automl.tasks.roles import Roles, feature_names, read_weights
 from automl.tasks.split_check import SplitCheck
 from automl.tasks.splits import hold_out, periods, strata_of
 
-LEAST_ROWS = 4
+MIN_ROWS = 4
 
 
 @dataclass(frozen=True)
-class Preparation(Part):
+class Preparation(Component):
     """What was decided about a table: how it is encoded, and which rows are used for what."""
 
     schema: Schema  # every candidate column, also those that the encoder leaves out
-    encoder: Encoder
+    encoder: TableEncoder
     target: Target | None
     trained: np.ndarray  # a mask over the table's rows
     held: np.ndarray  # the same for those of --test-fraction
@@ -44,7 +44,7 @@ class Inspection:
     """A table after the guardrails, before its rows are encoded."""
 
     schema: Schema
-    encoder: Encoder
+    encoder: TableEncoder
     target: Target | None
     rows: np.ndarray
     held_rows: np.ndarray
@@ -68,7 +68,7 @@ class Dataset:
     findings: list[Finding] = field(default_factory=list)
 
     @property
-    def encoder(self) -> Encoder:
+    def encoder(self) -> TableEncoder:
         return self.preparation.encoder
 
     @property
@@ -80,7 +80,7 @@ class Dataset:
         return self.roles.weights
 
     def describe(self) -> list[str]:
-        lines = [f"{len(self.y):,} rows, {count(len(self.encoder.codings), 'column')} used"]
+        lines = [f"{len(self.y):,} rows, {count(len(self.encoder.encoders), 'column')} used"]
         if self.held_out is not None:
             lines[0] += f"; {len(self.held_out):,} more rows held out for one final test"
         if self.target is not None:
@@ -96,7 +96,7 @@ def prepare(table: pd.DataFrame, options: ColumnOptions) -> Dataset:
 
 def encode(table: pd.DataFrame, options: ColumnOptions, seen: Inspection) -> Dataset:
     encoder, rows = seen.encoder, seen.rows
-    if not encoder.codings:
+    if not encoder.encoders:
         raise DataError(_nothing_to_learn_from(seen))
     check_memory(4 * len(rows) * len(encoder.names), "Encoding the table")
     trained, held = np.zeros((2, len(table)), bool)
@@ -150,19 +150,19 @@ def inspect(
         usable &= ~unlabelled
         findings.append(quality.left_out("missing_target", target.name, unlabelled.sum(), "target"))
     rows = _enough(np.flatnonzero(usable))
-    used = Schema([column for column in schema.columns if column.type in CODINGS])
+    used = Schema([column for column in schema.columns if column.type in ENCODERS])
     fitted = Schema([column for column in used.columns if with_text or column.type != "text"])
     test = None if options.test is None else read_table(options.test, options)
     if test is not None and supervised:
         rows = _without_test_rows(table, rows, test, schema, target, values, options, findings)
     y = _labels(values[rows], target)
-    copies = find_copies(table, used, rows) if used.columns else None
+    duplicates = find_duplicates(table, used, rows) if used.columns else None
 
     def learn(roles: Roles) -> tuple[Inspection, Evidence]:
-        roles = _grouping_copies(roles.take(rows), copies)
+        roles = _grouping_duplicates(roles.take(rows), duplicates)
         held = _held(y, roles.groups, roles.times, options)
         trained = _enough(rows[~held])
-        encoder = Encoder.fit(table, fitted, options, trained)
+        encoder = TableEncoder.fit(table, fitted, options, trained)
         evidence = Evidence.gather(table, encoder, trained, y[~held], options)
         leaks, dropped = find_leaks(evidence, options.keep) if supervised else ([], [])
         about = schema, encoder.without(dropped), target, trained, rows[held], y[~held]
@@ -171,7 +171,9 @@ def inspect(
 
     seen, evidence = learn(roles)
     if supervised and options.split == "auto" and not roles.set_folds:
-        originals = slice(None) if copies is None else np.unique(copies, return_index=True)[1]
+        originals = (
+            slice(None) if duplicates is None else np.unique(duplicates, return_index=True)[1]
+        )
         check = SplitCheck(table, options, seen.encoder, evidence, rows[originals], y[originals])
         if split := check.stricter_split():
             findings.insert(0, split.finding())
@@ -182,8 +184,8 @@ def inspect(
             seen.encoder.values(test, options)
     if supervised:
         findings[:0] = find_order(table, schema, evidence, planned=roles.set_folds)
-    if copies is not None:
-        findings.append(_copies_finding(copies, roles))
+    if duplicates is not None:
+        findings.append(_duplicates_finding(duplicates, roles))
     # No other finding may quote the values of a column that was left out.
     dropped = set(fitted.names) - set(seen.encoder.schema.names)
     findings = [each for each in findings if not dropped.intersection(each.columns)]
@@ -220,10 +222,8 @@ def _labels(values: np.ndarray, target: Target | None) -> np.ndarray:
 
 
 def _enough(rows: np.ndarray) -> np.ndarray:
-    if len(rows) < LEAST_ROWS:
-        raise DataError(
-            f"Too few rows to learn from: {len(rows)}. At least {LEAST_ROWS} are needed."
-        )
+    if len(rows) < MIN_ROWS:
+        raise DataError(f"Too few rows to learn from: {len(rows)}. At least {MIN_ROWS} are needed.")
     return rows
 
 
@@ -250,7 +250,7 @@ def _without_test_rows(
         if np.isnan(answers := _target_values(test, target, options)).all():
             raise DataError("It has no rows with a target.")
         overlap = find_overlap(table, rows, test, schema, (values[rows], answers), options)
-        if (~overlap).sum() < LEAST_ROWS:
+        if (~overlap).sum() < MIN_ROWS:
             raise DataError("It holds the training rows themselves. Test on other rows.")
     if overlap.any():
         message = (
@@ -261,21 +261,21 @@ def _without_test_rows(
     return rows[~overlap]
 
 
-def _grouping_copies(roles: Roles, copies: np.ndarray | None) -> Roles:
+def _grouping_duplicates(roles: Roles, duplicates: np.ndarray | None) -> Roles:
     """Copied rows share a group, unless time or given folds already place each row."""
-    if copies is None or roles.times is not None or roles.folds is not None:
+    if duplicates is None or roles.times is not None or roles.folds is not None:
         return roles
-    groups = copies if roles.groups is None else join_groups(roles.groups, copies)
+    groups = duplicates if roles.groups is None else join_groups(roles.groups, duplicates)
     return replace(roles, groups=groups)
 
 
-def _copies_finding(copies: np.ndarray, roles: Roles) -> Finding:
+def _duplicates_finding(duplicates: np.ndarray, roles: Roles) -> Finding:
     remedy = (
         "Copies share a fold, so they do not flatter the score; remove any accidental ones."
         if roles.times is None and roles.folds is None
         else "Copies in different folds flatter the score; remove them if they are accidental."
     )
-    repeats = len(copies) - copies.max() - 1
+    repeats = len(duplicates) - duplicates.max() - 1
     return Finding("duplicates", [], f"{repeats:,} rows repeat another row's features. {remedy}")
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from automl.checks.timeseries import check_columns, find_test_overlap
 from automl.errors import Finding, SettingsError, count, listing
 from automl.families import Family, Params, Stage
-from automl.families.forecasting import FEWEST_VALUES, LocalFamily, PanelShape, Training
+from automl.families.forecasting import MIN_VALUES, LocalFamily, PanelShape, Training
 from automl.io.read import read_table
 from automl.metrics import Metric
 from automl.metrics.custom import choose_metric
@@ -22,7 +22,7 @@ from automl.timeseries.discovery import discover
 from automl.timeseries.grid import build_panel, history_ends, identify
 from automl.timeseries.layout import Layout
 from automl.timeseries.observations import Observations
-from automl.timeseries.panel import Origins, Panel
+from automl.timeseries.panel import Cutoffs, Panel
 
 # Up to this many steps of history, a global model is trained twice, to see more of it.
 CHEAP_HISTORY = 5000
@@ -60,9 +60,11 @@ class Forecasting(Task):
         backtests = self.backtests
         self.metrics = {name: m for name, m in METRICS.items() if name != self.metric.name}
         self.folds = backtests.points(backtests.fold_windows)
-        self.validation = f"{len(backtests.cutoffs)} backtests of {backtests.window_steps} steps"
+        self.validation = (
+            f"{len(backtests.training_ends)} backtests of {backtests.window_steps} steps"
+        )
         self.refits = True
-        self.shrinkage = EVEN_ODDS_FORECASTS / (EVEN_ODDS_FORECASTS + self.shape.origins)
+        self.shrinkage = EVEN_ODDS_FORECASTS / (EVEN_ODDS_FORECASTS + self.shape.cutoffs)
 
     @classmethod
     def plan(
@@ -115,7 +117,7 @@ class Forecasting(Task):
             columns=panel.known.shape[1] + panel.past.shape[1],
             outputs=panel.horizon,
             series=len(panel.lengths),
-            origins=len(backtests.scored.origins),
+            cutoffs=len(backtests.scored.cutoffs),
             seasons=panel.seasons,
             zero_share=float(np.sum(panel.values == 0) / np.sum(~np.isnan(panel.values))),
         )
@@ -178,7 +180,7 @@ class Forecasting(Task):
             same["season"] = "all"
         return same
 
-    def one_input(self) -> Origins:
+    def one_input(self) -> Cutoffs:
         return self.panel.latest().take(slice(1))
 
     def fits(self, family: Family) -> list[slice]:
@@ -197,12 +199,12 @@ class Forecasting(Task):
             history, scored = self.panel.latest(), self.backtests.between(0, 0)
         else:
             first, stop = self._fit_windows(family)[fit : fit + 2]
-            history = self.panel.before(self.backtests.cutoffs[first])
+            history = self.panel.before(self.backtests.training_ends[first])
             scored = self.backtests.between(first, stop)
         squared, weights = self.metric.surrogate == "squared", np.ones(len(history))
         if (unit := getattr(self.metric, "unit", None)) and not isinstance(family, LocalFamily):
             weights = _inverse(scales(history)[unit]) ** (0.5 if squared else 1)
-        data = Training(history, scored.origins, weights, squared, self.seed, threads)
+        data = Training(history, scored.cutoffs, weights, squared, self.seed, threads)
         for stage in family.fit(data, params):
             yield Stage(stage.predictions[scored.mask.ravel()], stage.freeze)
 
@@ -217,7 +219,7 @@ class Forecasting(Task):
 
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
         scored = self.backtests.scored
-        series, steps = self.truth.series, scored.spread(scored.origins.steps)
+        series, steps = self.truth.series, scored.spread(scored.cutoffs.steps)
         sizes = [fold.stop - fold.start for fold in self.folds]
         columns = {
             "fold": np.repeat(np.arange(len(sizes)) + 1, sizes),
@@ -246,11 +248,11 @@ def _default_metric(shape: PanelShape, truth: ForecastTruth) -> str:
 
 def _unusual_series(panel: Panel, observations: Observations, layout: Layout) -> list[Finding]:
     latest = panel.latest()
-    short = latest.observed < FEWEST_VALUES
+    short = latest.observed < MIN_VALUES
     varied = ~short & ~latest.constant
     enough = min(2 * panel.seasons[0] + panel.horizon, np.median(panel.lengths) / 2)
     kinds = {
-        "short": (short, f"have under {FEWEST_VALUES} values and are forecast by their mean"),
+        "short": (short, f"have under {MIN_VALUES} values and are forecast by their mean"),
         "constant": (latest.constant & ~short, "never change and are forecast to stay so"),
         "new": (
             varied & (panel.lengths < enough),

@@ -11,10 +11,10 @@ from automl.errors import DataError, Finding, SettingsError, listing
 from automl.schema.cells import factorize
 from automl.schema.columns import Schema, require_columns
 from automl.schema.inference import written_type
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 from automl.settings import STEERING, ColumnOptions, ReadOptions, flag
 
-_MOST_FOLDS = 100
+_MAX_FOLDS = 100
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def feature_names(table: pd.DataFrame, options: ColumnOptions) -> list[str]:
 
 
 def read_weights(table: pd.DataFrame, name: str, options: ReadOptions) -> np.ndarray:
-    reading = Style(table, options).numbers(name, table[name])
+    reading = Locale(table, options).numbers(name, table[name])
     bad = ~(np.isfinite(reading.values) & (reading.values >= 0))
     if bad.any():
         row = int(bad.argmax())
@@ -108,9 +108,9 @@ def _folds(cells: pd.Series) -> np.ndarray:
     if (codes < 0).any():
         row = int((codes < 0).argmax()) + 1
         raise DataError(f"Row {row:,} has no fold in {cells.name!r}. Give every row one.")
-    if len(labels) > _MOST_FOLDS:
+    if len(labels) > _MAX_FOLDS:
         raise DataError(
-            f"{cells.name!r} has {len(labels):,} values, and the limit is {_MOST_FOLDS} folds. "
+            f"{cells.name!r} has {len(labels):,} values, and the limit is {_MAX_FOLDS} folds. "
             "To keep rows with the same value together, use --group-column."
         )
     names = labels.to_pylist()
@@ -122,7 +122,7 @@ def read_times(table: pd.DataFrame, name: str, options: ColumnOptions) -> np.nda
     """Times as numbers that sort, with NaN for missing."""
     cells = table[name]
     kind = options.types.get(name) or written_type(cells)
-    if kind != "date" and Style(table, options).numbers(name, cells.iloc[:100]).unread:
+    if kind != "date" and Locale(table, options).numbers(name, cells.iloc[:100]).unread:
         kind = "date"
     schema = Schema.infer(table, options, {name: "date" if kind == "date" else "number"}, [name])
     times = schema.parse(table, options)[name]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from automl.checks.leakage import Evidence, correlation, explained, ranks
 from automl.errors import DataError, Finding
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.schema.cells import factorize, matches, take
 from automl.schema.inference import named_like_key, written_type
 from automl.settings import ColumnOptions
@@ -71,14 +71,14 @@ class Split:
 class SplitCheck:
     table: pd.DataFrame
     options: ColumnOptions
-    encoder: Encoder
+    encoder: TableEncoder
     evidence: Evidence
     rows: np.ndarray  # the training rows, without copies
     y: np.ndarray
 
     def stricter_split(self) -> Split | None:
         """The split under which a model does clearly worse than on shuffled folds, if any."""
-        if len(self.rows) < _MIN_ROWS or not self.encoder.codings:
+        if len(self.rows) < _MIN_ROWS or not self.encoder.encoders:
             return None
         grouped = _clearest(self._compare(split, split) for split in self._group_columns())
         # With the groups' own effect learned, that of time stands out.
@@ -125,15 +125,14 @@ class SplitCheck:
         ranked = [(-2.0, name) for name in self.options.drop if _named_like_entity(name)]
         for column in self.encoder.schema.columns:
             values = evidence.columns[column.name]
-            if column.type not in ("category", "number") or len(pd.unique(values)) < _MIN_KEYS:
-                continue
-            score = evidence.scores[column.name]
-            if _named_like_entity(column.name) and column.type == "category":
-                ranked.append((-1 - score, column.name))
-            elif len(pd.unique(values)) >= _MIN_GROUPS and (
-                column.type == "category" or _acts_as_label(column.name, values, evidence.y)
-            ):
-                ranked.append((-score - _named_like_entity(column.name), column.name))
+            name, score = column.name, evidence.scores[column.name]
+            if column.type == "category":
+                # Not by its codes: rare labels share one.
+                levels = len(factorize(take(self.table[name], evidence.rows))[1])
+                if levels >= (_MIN_KEYS if _named_like_entity(name) else _MIN_GROUPS):
+                    ranked.append((-score - _named_like_entity(name), name))
+            elif column.type == "number" and _acts_as_label(name, values, evidence.y):
+                ranked.append((-score - _named_like_entity(name), name))
         for _, name in sorted(ranked)[:_MAX_GROUP_COLUMNS]:
             groups = read_groups(self.table[name])
             sizes = np.bincount(groups[self.rows])
@@ -147,7 +146,7 @@ class SplitCheck:
         if _named_like_entity(name):
             return True
         labels = factorize(take(self.table[name], self.evidence.rows))[1]
-        numbered = matches(labels, r"\d").all() and not _PLACE.search(name)
+        numbered = matches(labels, r"^[^.]*\d[^.]*$").all() and not _PLACE.search(name)
         return bool(numbered and len(sizes) >= _MANY_GROUPS and sizes.mean() <= 50)
 
     def _compare(self, split: Split, encoded: Split | None) -> Split | None:
@@ -205,6 +204,8 @@ def _named_like_entity(name: str) -> bool:
 
 def _acts_as_label(name: str, values: np.ndarray, y: np.ndarray) -> bool:
     """Whether a number names something: neighbouring values say much less than equal ones."""
+    if len(pd.unique(values)) < _MIN_GROUPS:
+        return False
     codes = np.unique(values, return_inverse=True)[1]
     if _ENTITY.fullmatch(re.sub(r"(?i)[\W_]*(no|nr|num|number)?\W*$", "", name)):
         return True

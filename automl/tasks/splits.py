@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from automl.errors import DataError
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 if TYPE_CHECKING:
     from automl.tasks.dataset import Dataset
@@ -107,7 +107,7 @@ class Splits:
 
 
 @dataclass(frozen=True)
-class StoredSplits(Part):
+class StoredSplits(Component):
     """`Splits` in a few bytes a row."""
 
     fold: np.ndarray  # of each row; -1 for one that is never predicted

@@ -170,7 +170,7 @@ class Tabular(Task):
             # No learner takes a single class, and none could do better than the constant.
             return baseline.fit(fold, {})
         memo = self._memos.setdefault((fit, len(rows)), {}) if len(rows) < _MEMO_UP_TO_ROWS else {}
-        return pipeline.fit_with_recipe(family, fold, params, memo)
+        return pipeline.fit_pipeline(family, fold, params, memo)
 
     def _sample(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Random rows, with at least one of every class."""

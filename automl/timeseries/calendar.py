@@ -11,7 +11,7 @@ import pandas as pd
 from automl.errors import DataError, SettingsError, did_you_mean
 from automl.schema.columns import Column, Schema
 from automl.settings import ReadOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 from automl.timeseries.frequency import DAY, WEEK, Frequency
 
 _COMPACT_DATES = {"%Y%m%d": (1800_01_01, 2200_12_31), "%Y%m": (1800_01, 2200_12)}
@@ -19,7 +19,7 @@ _REGIONS = ("Europe/", "America/", "Australia/", "Asia/", "Pacific/", "Africa/",
 
 
 @dataclass(frozen=True)
-class Clock(Part):
+class Clock(Component):
     column: str
     zone: str | None = None
     digits: str | None = None  # the format of dates that are written as numbers, like 20240131

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from automl.errors import DataError, SettingsError
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 Unit = Literal["microsecond", "business day", "month", "number"]
 
@@ -32,7 +32,7 @@ _SPELLINGS: dict[str, tuple[Unit, int]] = {
 
 
 @dataclass(frozen=True)
-class Frequency(Part):
+class Frequency(Component):
     """Step `k` starts at `anchor + k * size`, counted in `unit`. Times are on the local clock."""
 
     unit: Unit

@@ -7,10 +7,10 @@ from automl.errors import DataError, listing
 from automl.timeseries.calendar import calendar_phases, holiday_counts
 from automl.timeseries.layout import Layout
 from automl.timeseries.observations import Observations, by_series
-from automl.timeseries.panel import Origins, Panel, known_mean, spans
+from automl.timeseries.panel import Cutoffs, Panel, known_mean, spans
 
-MOST_SLOTS = 200_000_000
-MOST_STEPS = 20_000_000
+MAX_SLOTS = 200_000_000
+MAX_STEPS = 20_000_000
 EMPTIEST = 1000  # slots for each row, in a panel of over a million slots
 
 
@@ -84,7 +84,7 @@ def _fill(panel: Panel, series: np.ndarray, slots: np.ndarray) -> None:
         phases = series.astype(np.int64) * season + positions % season
         seasonal = pd.Series(values).groupby(phases).ffill().to_numpy()[slots]
         changes = np.where(positions >= season, values - np.roll(values, season), np.nan)
-        gaps = Origins(panel, series[slots], positions[slots])
+        gaps = Cutoffs(panel, series[slots], positions[slots])
         growth = np.concatenate([known_mean(b.history(6, changes)) for b in gaps.batches(100_000)])
         moved = seasonal + np.nan_to_num(growth)
         moved = np.where(seasonal >= 0, np.maximum(moved, 0), moved)
@@ -94,7 +94,7 @@ def _fill(panel: Panel, series: np.ndarray, slots: np.ndarray) -> None:
 
 def _check_size(slots: int, steps: int, observations: Observations, layout: Layout) -> None:
     rows = len(observations.steps) + len(observations.keys) * layout.horizon
-    if slots > min(MOST_SLOTS, max(EMPTIEST * rows, 10**6)) or steps > MOST_STEPS:
+    if slots > min(MAX_SLOTS, max(EMPTIEST * rows, 10**6)) or steps > MAX_STEPS:
         first, last = layout.frequency.times(np.sort(observations.steps)[[0, -1]])
         raise DataError(
             f"One step {layout.frequency} from {layout.show(first)} to {layout.show(last)} makes "

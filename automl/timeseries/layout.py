@@ -11,17 +11,17 @@ from automl.errors import DataError, listing
 from automl.schema.cells import spread
 from automl.schema.columns import Schema
 from automl.settings import ReadOptions
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 from automl.timeseries.calendar import Clock, clock_went_back
 from automl.timeseries.frequency import HOUR, Frequency
 from automl.timeseries.observations import Observations, by_series
 
 Role = Literal["static", "known", "past"]
-MOST_LEVELS = 16
+MAX_LEVELS = 16
 
 
 @dataclass
-class Covariate(Part):
+class Covariate(Component):
     """A number, or a category with an indicator for each of its commonest `levels`."""
 
     name: str
@@ -53,7 +53,7 @@ def find_covariate(column: pd.Series, series: np.ndarray, known: bool) -> Covari
     if pd.api.types.is_numeric_dtype(column):
         return Covariate(str(column.name), role, offset=_offset(column.to_numpy(float)))
     counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    levels = sorted(counts.index[:MOST_LEVELS])
+    levels = sorted(counts.index[:MAX_LEVELS])
     return Covariate(str(column.name), role, levels[1:] if len(levels) == 2 else levels)
 
 
@@ -130,7 +130,7 @@ def _label(cell: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Layout(Part):
+class Layout(Component):
     schema: Schema
     target: str
     id_columns: list[str]

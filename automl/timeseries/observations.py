@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from automl.errors import listing
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 
 @dataclass(frozen=True)
-class Observations(Part):
+class Observations(Component):
     keys: list[list[str]]  # by series: its ids in canonical form,
     labels: list[list[Any]]  # its ids as they were given,
     shifts: np.ndarray  # how long after a step's start its rows are stamped, in microseconds,

@@ -34,19 +34,19 @@ class Panel:
         steps = slots - self.starts[series] + self.first_steps[series]
         return float(steps.min()) if len(steps) else np.inf
 
-    def latest(self) -> "Origins":
+    def latest(self) -> "Cutoffs":
         """Every series, at the end of its history."""
-        return Origins(self, np.arange(len(self.starts)), self.lengths)
+        return Cutoffs(self, np.arange(len(self.starts)), self.lengths)
 
-    def before(self, step: int) -> "Origins":
+    def before(self, step: int) -> "Cutoffs":
         """The series that had begun by `step`, with their history before it."""
         lengths = np.minimum(self.lengths, step - self.first_steps)
         begun = np.flatnonzero(lengths > 0)
-        return Origins(self, begun, lengths[begun])
+        return Cutoffs(self, begun, lengths[begun])
 
 
 @dataclass(frozen=True)
-class Origins:
+class Cutoffs:
     """Forecasts to make: for each, a series and how many steps of its history may be seen.
 
     Families read the panel only through this class, which is what keeps the future from them.

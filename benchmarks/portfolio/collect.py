@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from automl.execution.cross_validate import Trial, run_trial
+from automl.execution.cross_validate import TrialSpec, run_trial
 from automl.search.space import Choices, built_in_space
 from automl.settings import Settings
 from automl.tasks.classification import Classification
@@ -119,22 +119,20 @@ def collect(suite: Path, tables, wanted, cache: Path, seconds: float) -> bool:
         task, to_all_folds = _task(suite, entry)
         families, loss = built_in_space(type(task)).families, task.surrogate()
         constant = run_trial(
-            task, Trial(0, "", families["baseline"].family, {}, {}), threading.Event()
+            task, TrialSpec(0, "", families["baseline"].family, {}, {}), threading.Event()
         )
         for name, written in missing:
             if time.monotonic() > deadline:
                 return False
             params = dict(task.normalise(families[name].complete(written)))
-            trial = Trial(1, name, families[name].family, params, params, TRIAL_SECONDS)
+            trial = TrialSpec(1, name, families[name].family, params, params, TRIAL_SECONDS)
             started = time.process_time()
-            outcome = run_trial(
+            result = run_trial(
                 task, dataclasses.replace(trial, must_finish=True), threading.Event()
             )
             cost = (time.process_time() - started) * to_all_folds
-            print(
-                entry["name"], name, f"{outcome.entry.score:.5g} {cost:.1f} s", outcome.entry.note
-            )
-            predictions = (outcome if outcome.entry.status == "ok" else constant).predictions
+            print(entry["name"], name, f"{result.entry.score:.5g} {cost:.1f} s", result.entry.note)
+            predictions = (result if result.entry.status == "ok" else constant).predictions
             file = result_file(cache, entry["name"], (name, written))
             file.parent.mkdir(parents=True, exist_ok=True)
             np.savez(
@@ -143,7 +141,7 @@ def collect(suite: Path, tables, wanted, cache: Path, seconds: float) -> bool:
                 constant=loss.reduce(constant.predictions).astype(np.float32),
                 kind=loss.kind,
                 seconds=cost,
-                score=outcome.entry.score,
+                score=result.entry.score,
                 estimate=families[name].family.seconds(task.shape, params)
                 * len(task.folds)
                 * to_all_folds,

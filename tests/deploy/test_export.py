@@ -21,7 +21,7 @@ def trial_of(run, family):
 def test_the_winner_is_the_saved_model(runs, command, tmp_path):
     run, rows = runs("binary"), tables.customers(20, 1)[0]
     status, out, _ = command("export", run.path, "--out", tmp_path / "m.automl")
-    assert status == 0 and run.verdict.selected in out
+    assert status == 0 and run.summary.selected in out
     exported = automl.load(tmp_path / "m.automl")
     np.testing.assert_array_equal(exported.predict_proba(rows), run.model.predict_proba(rows))
 
@@ -33,7 +33,7 @@ def test_a_row_whose_models_were_deleted_is_fitted_again(runs, tmp_path):
     run.folder.delete_trial(row["model"])
     export_model(run, tmp_path / "again", model=row["model"])
     kept, again = automl.load(tmp_path / "kept"), automl.load(tmp_path / "again")
-    assert again.card.score == pytest.approx(row["score"])
+    assert again.metadata.score == pytest.approx(row["score"])
     np.testing.assert_allclose(again.predict(rows), kept.predict(rows))
 
 
@@ -46,7 +46,9 @@ def test_a_killed_run_gives_the_best_of_its_trials(runs, command, tmp_path):
     status, out, _ = command("export", run.path, "--out", tmp_path / "m")
     assert status == 0 and "has not finished" in out
     model = automl.load(tmp_path / "m")
-    assert {m.name for m in model.vote.members} <= {json.loads(line)["model"] for line in trials}
+    assert {m.name for m in model.ensemble.members} <= {
+        json.loads(line)["model"] for line in trials
+    }
     assert model.evaluate(tables.labelled("binary", 200, 1))["roc_auc"] > 0.85
 
     run.folder.journal.path.write_text(trials[0])  # only the baseline
@@ -58,7 +60,7 @@ def test_refit_gives_one_model_a_member_and_states_its_cost(runs, command, tmp_p
     status, out, _ = command("export", run.path, "--refit", "--out", tmp_path / "m")
     model = automl.load(tmp_path / "m")
     assert status == 0 and "on all rows took" in out
-    assert {len(member.predictors) for member in model.vote.members} == {1}
+    assert {len(member.predictors) for member in model.ensemble.members} == {1}
     assert (tmp_path / "m").stat().st_size < run.folder.model_file.stat().st_size
     assert model.evaluate(tables.labelled("multiclass", 200, 1))["accuracy"] > 0.7
 

@@ -47,7 +47,7 @@ def check(run, tmp_path, rows, name=None):
 def agree(session, model, rows):
     results = run_graph(session, rows)
     assert session.get_outputs()[0].name == "prediction"
-    if model.card.task == "regression":
+    if model.metadata.task == "regression":
         np.testing.assert_allclose(results[0], model.predict(rows), rtol=1e-9, atol=1e-4)
     else:
         np.testing.assert_allclose(results[1], model.predict_proba(rows), atol=1e-5)
@@ -77,7 +77,7 @@ def test_every_family_that_needs_no_extra_converts(tmp_path, kind):
     options = {"families": others, "max_trials": 2 * len(others)}
     run = automl.sweep(tables.labelled(kind, 120), out=tmp_path / "run", **options, **QUICK)
     check(run, tmp_path, new_rows(), "majority_vote")
-    assert len(automl.load(tmp_path / "m.automl").vote.members) == len(others)
+    assert len(automl.load(tmp_path / "m.automl").ensemble.members) == len(others)
 
 
 def test_log_targets_poisson_and_missing_markers(tmp_path):
@@ -99,7 +99,7 @@ def test_many_categories_a_threshold_and_calibration(tmp_path):
     run = automl.sweep(table, out=tmp_path / "run", space=space, max_trials=2, **options, **QUICK)
     rows = table.assign(zip=table["zip"] + 5.0)  # spelt 5.0, and some are unseen
     session = check(run, tmp_path, rows, "greedy_ensemble")
-    assert automl.load(tmp_path / "m.automl").power != 1
+    assert automl.load(tmp_path / "m.automl").inverse_temperature != 1
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == [False, True]
     check(run, tmp_path, rows, "weighted_vote")
     check(run, tmp_path, rows, "stacked_ensemble")
@@ -112,7 +112,7 @@ def test_values_that_mean_more_than_their_size(tmp_path):
     table = pd.DataFrame({"fee": fees[picks], "x": random.normal(size=3000), "y": effects[picks]})
     space = {"lightgbm": {"value_encoding": True, "max_bin": 8, "learning_rate": 0.3}}
     run = automl.sweep(table, out=tmp_path / "run", space=space, max_trials=1, **QUICK)
-    assert run.model.card.score < 0.5 * effects.std()
+    assert run.model.metadata.score < 0.5 * effects.std()
     check(run, tmp_path, pd.DataFrame({"fee": [*fees, -0.0, 1e9], "x": 0.0}))
 
 
@@ -154,7 +154,7 @@ def test_dates_text_and_forecasts_are_refused_by_name(runs, command, tmp_path):
     assert status == 2 and "forecasting model has no ONNX form" in errors
 
 
-def test_an_ensemble_without_the_foreign_member_is_offered(command, tmp_path):
+def test_an_ensemble_without_the_custom_member_is_offered(command, tmp_path):
     space = {"lda": {"estimator": "sklearn.discriminant_analysis:LinearDiscriminantAnalysis"}}
     space |= {"svm": tables.SMALL["svm"]}
     run = automl.sweep(

@@ -12,7 +12,7 @@ def shifted(rows, seed):
 
 
 def recipe(model):
-    return [(member.name, member.weight, member.params) for member in model.vote.members]
+    return [(member.name, member.weight, member.params) for member in model.ensemble.members]
 
 
 def test_the_same_members_learn_the_new_data(runs, command, tmp_path):
@@ -29,7 +29,7 @@ def test_the_same_members_learn_the_new_data(runs, command, tmp_path):
         np.sqrt(np.mean((m.predict(test) - test["y"]) ** 2)) for m in (run.model, model)
     )
     [line] = [line for line in out.splitlines() if line.startswith("rmse ")]
-    shown = [float(cell.replace(",", "")) for cell in line.split()[1:]]
+    shown = [float(cell.replace(",", "")) for cell in line.split()[1:3]]
     assert shown == pytest.approx([old_error, new_error], rel=1e-3)
     assert new_error < old_error / 3
     assert 0.7 < model.evaluate(test)["coverage"] < 0.95  # the old intervals would be too narrow
@@ -46,7 +46,7 @@ def test_a_worse_model_can_be_held_back(runs, tmp_path):
 def test_a_new_class_is_learnt(runs):
     table = tables.labelled("multiclass", 300, 1)
     table.loc[table["age"] > 26, "y"] = 30
-    result = automl.retrain(runs("multiclass").model, table, test=table, workers=1)
+    result = automl.retrain(runs("multiclass").model, table, test=table.tail(100), workers=1)
     assert result.model.classes_.tolist() == [0, 10, 20, 30]
     assert result.comparison["old"].isna().all()
     assert any("old model cannot score" in note for note in result.notes)

@@ -8,7 +8,7 @@ def test_both_forecasters_are_scored_from_the_history_before_the_test_rows():
     table = sales()
     test = table[table.date > "2023-05-14"]
     old = forecaster(table[table.date < "2023-04-01"])
-    old.card.settings = {"target": "units", "horizon": 7, "id_columns": ["store"]}
+    old.metadata.settings = {"target": "units", "horizon": 7, "id_columns": ["store"]}
     result = automl.retrain(old, table, test=test)
     error = table.groupby("store").units.diff(7)[test.index].abs().mean()
     scores = result.comparison.set_index("metric").loc["mae"]

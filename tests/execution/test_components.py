@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import automl
-from automl.execution.cross_validate import Outcome
+from automl.execution.cross_validate import TrialResult
 from automl.execution.engine import Engine
 from automl.execution.payload import Payload
 from automl.families.tabular.estimator import family_of
@@ -19,9 +19,9 @@ from automl.files import atomic_path
 from automl.io import limits
 from automl.io.read import read_table
 from automl.runtime import Clock
-from automl.search.scheduler import Planner
+from automl.search.scheduler import Scheduler
 from automl.search.space import load_space
-from automl.search.trial_queue import Dispatch
+from automl.search.trial_queue import TrialQueue
 from automl.settings import Settings, import_named
 from automl.storage.folder import RunFolder
 from automl.tasks.planning import plan_task
@@ -30,23 +30,23 @@ SETTINGS = Settings.of({"target": "species", "max_trials": 100})
 TASK = plan_task(read_table("penguins", SETTINGS), SETTINGS)
 
 
-def new_dispatch():
+def new_trial_queue():
     clock = Clock(time.monotonic(), None)
-    return Dispatch(Planner(load_space(TASK, SETTINGS), TASK, SETTINGS, clock, 4, 1))
+    return TrialQueue(Scheduler(load_space(TASK, SETTINGS), TASK, SETTINGS, clock, 4, 1))
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.lists(st.integers(0, 100), min_size=11, max_size=11), st.lists(st.booleans(), max_size=9))
 def test_trials_share_a_machine_only_while_they_fit_and_none_is_dropped(megabytes, takes):
-    dispatch = new_dispatch()
-    needs = dict(zip(dispatch.planner.lines, megabytes * 3, strict=False))
+    trial_queue = new_trial_queue()
+    needs = dict(zip(trial_queue.scheduler.lines, megabytes * 3, strict=False))
     for family, need in needs.items():
-        dispatch.peak_bytes[family] = need * 1e6
+        trial_queue.peak_bytes[family] = need * 1e6
     running, numbers = [], []
     for take in takes:
         if not take and running:
-            dispatch.deliver(Outcome(running.pop(0).entry()))
-        elif trial := dispatch.take(node="small", memory=100e6):
+            trial_queue.deliver(TrialResult(running.pop(0).record()))
+        elif trial := trial_queue.take(node="small", memory=100e6):
             running.append(trial)
             numbers.append(trial.number)
         assert sum(needs[trial.family_name] for trial in running) <= 100
@@ -55,27 +55,27 @@ def test_trials_share_a_machine_only_while_they_fit_and_none_is_dropped(megabyte
 
 
 def test_a_trial_too_big_to_share_goes_to_another_machine():
-    dispatch = new_dispatch()
-    assert dispatch.take(node="one", memory=1).number == 0
-    assert dispatch.take(node="one", memory=1) is None
-    assert dispatch.take(node="other", memory=1).number == 1
+    trial_queue = new_trial_queue()
+    assert trial_queue.take(node="one", memory=1).number == 0
+    assert trial_queue.take(node="one", memory=1) is None
+    assert trial_queue.take(node="other", memory=1).number == 1
 
 
 def test_a_lost_trial_is_tried_once_more():
-    dispatch = new_dispatch()
-    name = dispatch.take().entry().model
+    trial_queue = new_trial_queue()
+    name = trial_queue.take().record().model
     for began in (False, True, False):
-        dispatch.retry(name, began)
-        assert dispatch.take().entry().model == name
-    dispatch.retry(name)
-    assert dispatch.inbox.get_nowait().entry.status == "failed"
-    assert dispatch.take().entry().model != name
+        trial_queue.retry(name, began)
+        assert trial_queue.take().record().model == name
+    trial_queue.retry(name)
+    assert trial_queue.inbox.get_nowait().record.status == "failed"
+    assert trial_queue.take().record().model != name
 
 
 def test_a_mistyped_memory_limit_is_refused(monkeypatch):
     monkeypatch.setenv("AUTOML_MEMORY_GB", "lots")
     with pytest.raises(automl.AutoMLError, match="AUTOML_MEMORY_GB"):
-        Engine(SETTINGS, foreign=False)
+        Engine(SETTINGS, custom=False)
 
 
 @pytest.mark.parametrize("version", [0, 1])
@@ -102,14 +102,14 @@ def test_reading_and_trials_keep_to_the_same_container_limit(version, tmp_path, 
         (2, {"max_trials": 5}, False, True),
     ],
 )
-def test_tune_is_chosen_where_its_start_pays(cores, options, foreign, on_ray, monkeypatch):
+def test_tune_is_chosen_where_its_start_pays(cores, options, custom, on_ray, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: cores)
-    assert Engine(Settings.of({"target": "y"} | options), foreign).layout.on_ray == on_ray
+    assert Engine(Settings.of({"target": "y"} | options), custom).layout.on_ray == on_ray
 
 
 def test_a_sweep_that_ends_before_ray_is_up_says_so(tmp_path, capsys):
     run = automl.sweep("penguins", "species", max_trials=1, folds=2, workers=2, out=tmp_path)
-    assert "0 trials ran on Ray Tune, and 1 on threads of this process." in run.verdict.notes
+    assert "0 trials ran on Ray Tune, and 1 on threads of this process." in run.summary.notes
     assert "Ray Tune is up," not in capsys.readouterr().err
 
 
@@ -175,5 +175,5 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 def test_a_failing_report_costs_only_the_report(tmp_path, monkeypatch):
     monkeypatch.setattr("automl.report.sweep.write_sweep_report", lambda *_: 1 / 0)
     run = automl.sweep("penguins", "species", max_trials=1, workers=1, out=tmp_path, quiet=True)
-    assert "ZeroDivisionError" in run.verdict.notes[-1]
+    assert "ZeroDivisionError" in run.summary.notes[-1]
     assert len(automl.load(tmp_path).classes_) == 3

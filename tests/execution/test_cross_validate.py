@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from automl.execution.cross_validate import Hopeless, Training
+from automl.execution.cross_validate import Training, TrialPruned
 from automl.families import Stage
 from automl.runtime import Clock
 from tests.tables import mixed_table, task_of
@@ -47,8 +47,8 @@ def test_a_fit_that_ends_early_keeps_its_last_stage(task):
 
 def test_a_hopeless_trial_costs_one_fold(task):
     started = []
-    with pytest.raises(Hopeless):
-        training_on(task, [[5]] * 3, started).run(hopeless_above=1, must_finish=False)
+    with pytest.raises(TrialPruned):
+        training_on(task, [[5]] * 3, started).run(prune_above=1, must_finish=False)
     assert started == [0]
 
 

@@ -12,9 +12,9 @@ from automl.execution import ThreadExecutor
 from automl.execution.tune import TuneExecutor
 from automl.io.read import read_table
 from automl.runtime import Clock
-from automl.search.scheduler import Planner
+from automl.search.scheduler import Scheduler
 from automl.search.space import load_space
-from automl.search.trial_queue import Dispatch
+from automl.search.trial_queue import TrialQueue
 from automl.settings import Settings
 from automl.tasks.planning import plan_task
 from scripts.harness import descendants
@@ -40,31 +40,31 @@ def test_every_trial_is_delivered_once_and_nothing_is_left(new_executor, monkeyp
     settings = Settings.of({"target": "species", "folds": 2, "max_trials": 9, "space": space})
     task = plan_task(read_table("penguins", settings), settings)
     space, before = load_space(task, settings), descendants()
-    trials = Dispatch(Planner(space, task, settings, Clock(time.monotonic(), None), 1, 1))
+    trials = TrialQueue(Scheduler(space, task, settings, Clock(time.monotonic(), None), 1, 1))
     executor = new_executor(task, [each.family for each in space.families.values()])
 
-    outcomes = []
+    results = []
     executor.start(trials)
     try:
-        while len(outcomes) < len(DEPTHS) + 1:
+        while len(results) < len(DEPTHS) + 1:
             if not isinstance(message := trials.inbox.get(timeout=180), str):
-                outcomes.append(message)
+                results.append(message)
             assert "without Ray" not in str(message)
             trials.inbox.task_done()
     finally:
         trials.closed.set()
         executor.stop()
 
-    baseline, stump, _, deep, refused = outcomes
-    assert [each.entry.params["max_depth"] for each in outcomes[1:]] == DEPTHS
+    baseline, stump, _, deep, refused = results
+    assert [each.record.params["max_depth"] for each in results[1:]] == DEPTHS
     assert executor.finished == len(DEPTHS)
     # A stump tells one of three species from the others; three levels tell nearly all apart.
     truth = task.truth.values
     hits = [np.mean(each.predictions.argmax(1) == truth) for each in (baseline, stump, deep)]
     assert hits == pytest.approx([152 / 344, 0.78, 0.95], abs=0.04)
     assert deep.models
-    assert refused.entry.status == "failed" and "max_depth" in refused.entry.note
-    assert deep.entry.worker.endswith(f":{os.getpid()}") == (new_executor is on_threads)
+    assert refused.record.status == "failed" and "max_depth" in refused.record.note
+    assert deep.record.worker.endswith(f":{os.getpid()}") == (new_executor is on_threads)
 
     with pytest.raises(queue.Empty):
         trials.inbox.get_nowait()

@@ -64,7 +64,7 @@ def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_p
     assert process.returncode == 0
     assert "interrupted" in output
     assert "Traceback" not in progress
-    assert automl.load(tmp_path / "run").card.score < 0.3
+    assert automl.load(tmp_path / "run").metadata.score < 0.3
     assert not alive(family)
     assert not list(temporary.iterdir())
 

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from automl.execution.cross_validate import Trial, run_trial
+from automl.execution.cross_validate import TrialSpec, run_trial
 from automl.features.matrix import Features
 from automl.search.space import Choices, built_in_space
 from automl.storage.archive import read_archive
@@ -28,19 +28,19 @@ def finished_trial(task, kind, name, **params):
     if not all(importlib.util.find_spec(module) for module in space.family.needs[1:]):
         pytest.skip(f"needs the {space.family.needs[0]} extra")
     params = dict(task.normalise(space.complete(params) | params))
-    outcome = run_trial(task, Trial(1, name, space.family, params, params), threading.Event())
-    assert outcome.entry.status == "ok", (outcome.entry.note, params)
-    return outcome, read_archive(io.BytesIO(outcome.models), "predictors")["predictors"]
+    result = run_trial(task, TrialSpec(1, name, space.family, params, params), threading.Event())
+    assert result.record.status == "ok", (result.record.note, params)
+    return result, read_archive(io.BytesIO(result.models), "predictors")["predictors"]
 
 
 @every_family
 def test_it_learns_and_its_stored_model_predicts_any_row(kind, name):
     task = task_of(mixed_table(kind), folds=3)
-    outcome, predictors = finished_trial(task, kind, name)
+    result, predictors = finished_trial(task, kind, name)
     constant, _ = finished_trial(task, kind, "baseline")
     if name != "baseline":
         measure = "rmse" if kind == "regression" else "accuracy"
-        own, base = outcome.entry.metrics[measure], constant.entry.metrics[measure]
+        own, base = result.record.metrics[measure], constant.record.metrics[measure]
         assert own < 0.75 * base if kind == "regression" else own > base + 0.15
 
     seen = task.dataset.features
@@ -60,8 +60,8 @@ def test_it_learns_and_its_stored_model_predicts_any_row(kind, name):
 @every_family
 def test_a_frozen_stage_predicts_what_the_stage_reported(kind, name):
     task = task_of(mixed_table(kind, rows=150), folds=2)
-    outcome, _ = finished_trial(task, kind, name)
-    stages = task.train(SPACES[kind].families[name].family, outcome.entry.params, 0, 1)
+    result, _ = finished_trial(task, kind, name)
+    stages = task.train(SPACES[kind].families[name].family, result.record.params, 0, 1)
     first = next(stages)
     next(stages, None)
     valid = task.dataset.features.take(task.splits.fits[0][1])
@@ -83,8 +83,8 @@ def test_every_listed_choice_runs_with_weights_and_a_class_of_one_row(kind, name
     }
     for turn in range(max(map(len, values.values()), default=1)):
         params = {key: options[turn % len(options)] for key, options in values.items()}
-        outcome, _ = finished_trial(task, kind, name, **params)
-        assert outcome.predictions.shape == (len(task.truth), task.shape.outputs)
+        result, _ = finished_trial(task, kind, name, **params)
+        assert result.predictions.shape == (len(task.truth), task.shape.outputs)
 
 
 @pytest.mark.parametrize("name", ["linear", "naive_bayes", "lightgbm", "neural_network"])
@@ -96,5 +96,5 @@ def test_it_learns_from_free_text(name):
     table["review"] = [
         " ".join([*random.choice(filler, 6), random.choice(cues[y])]) for y in table.y
     ]
-    outcome, _ = finished_trial(task_of(table, folds=3), "binary", name)
-    assert outcome.entry.score > 0.9
+    result, _ = finished_trial(task_of(table, folds=3), "binary", name)
+    assert result.record.score > 0.9

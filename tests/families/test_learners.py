@@ -113,8 +113,10 @@ def test_lightgbm_splits_on_sets_of_many_levels_only_without_their_mean_targets(
 
 def test_a_hurried_booster_gives_up_its_rate_then_rows_and_leaves():
     shape, params = Shape(5_000_000, 30), lightgbm_params(num_leaves=255)
-    assert lightgbm.hurry(Shape(500_000, 30), params, 2) == params | {"learning_rate": 0.16}
-    rest = [lightgbm.hurry(shape, params, speed_up) for speed_up in (10, 100, 1e5)]
+    assert lightgbm.scale_to_budget(Shape(500_000, 30), params, 2) == params | {
+        "learning_rate": 0.16
+    }
+    rest = [lightgbm.scale_to_budget(shape, params, speed_up) for speed_up in (10, 100, 1e5)]
     assert {each["learning_rate"] for each in rest} == {0.25}
     rows, leaves = ([each[name] for each in rest] for name in ("max_rows", "num_leaves"))
     assert shape.rows / 3 > rows[0] > rows[1] > rows[2] == 20_000

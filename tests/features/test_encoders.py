@@ -8,7 +8,7 @@ import pytest
 
 from automl.checks.drift import drift_warnings
 from automl.features import table_encoder as encoder_module
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
 from automl.schema.columns import Schema
 from automl.storage.archive import read_archive, write_archive
@@ -19,7 +19,7 @@ def drift(encoder, table):
 
 
 def fit(table):
-    return Encoder.fit(table, Schema.infer(table))
+    return TableEncoder.fit(table, Schema.infer(table))
 
 
 @pytest.fixture
@@ -53,13 +53,13 @@ def test_blocks_and_threads_change_nothing(table, monkeypatch):
     encoder, rows = fit(table), np.arange(3, 500, 2)
     whole = encoder.encode(table)
     monkeypatch.setattr(encoder_module, "_BLOCK_CELLS", 1)
-    monkeypatch.setattr(encoder_module, "_LEAST_BLOCK_ROWS", 70)
+    monkeypatch.setattr(encoder_module, "_MIN_BLOCK_ROWS", 70)
     monkeypatch.setattr("automl.schema.cells._THREADED_ROWS", 1)
     monkeypatch.setattr("automl.features.text._BLOCK_ROWS", 70)
     assert_same(encoder.encode(table, rows=rows), whole.take(rows))
 
 
-def test_a_file_in_another_style_encodes_the_same(table, read):
+def test_a_file_in_another_locale_encodes_the_same(table, read):
     encoder = fit(table)
     restyled = table.assign(
         day=table["day"].dt.strftime("%d.%m.%Y"),
@@ -148,7 +148,7 @@ def test_labels_of_under_three_rows_share_a_code_with_unseen_ones():
     encoder = fit(table)
     rows = pd.DataFrame({"c": ["red", "RED", "blue", "Ann", "Bob", "Cy", None]})
     np.testing.assert_array_equal(encoder.encode(rows).values[:, 0], [0, 0, 1, 2, 2, 2, np.nan])
-    assert encoder.codings[0].levels == ["red", "blue"]
+    assert encoder.encoders[0].levels == ["red", "blue"]
     assert drift(encoder, table) == []
     [warning] = drift(encoder, table.assign(c="Cy"))
     assert "rare or never seen in training in 100% of rows: 'Cy'" in warning

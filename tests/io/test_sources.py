@@ -80,7 +80,7 @@ def test_failed_unpacking_leaves_nothing(saved, temporary, monkeypatch, error, r
 
 
 def test_a_refused_table_leaves_nothing(saved, temporary, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_ROWS", 1)
+    monkeypatch.setattr(limits, "MAX_ROWS", 1)
     with pytest.raises(DataError) as caught:
         read_table(saved(gzip.compress(CSV)))
     assert "2 rows" in str(caught.value)

@@ -4,19 +4,19 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-from automl.leaderboard.ranking import Entry, by_family, leaderboard_table
-from automl.leaderboard.selection import Ensembler, score_weights
+from automl.leaderboard.ranking import TrialRecord, by_family, leaderboard_table
+from automl.leaderboard.selection import EnsembleSelector, score_weights
 from automl.model.ensemble import combine
 from tests.tables import mixed_table, quick_sweep, task_of
 
 
 def ensembler_of(task, predictions, latencies=None, max_latency_ms=None):
-    entries = []
+    records = []
     for number, (name, predicted) in enumerate(predictions.items()):
-        entry = Entry(name, name, number=number, predict_ms=(latencies or {}).get(name, 0))
-        entry.record_scores(task.scores(predicted), task.metric.name)
-        entries.append(entry)
-    return Ensembler(task, entries, predictions, max_latency_ms)
+        record = TrialRecord(name, name, number=number, predict_ms=(latencies or {}).get(name, 0))
+        record.record_scores(task.scores(predicted), task.metric.name)
+        records.append(record)
+    return EnsembleSelector(task, records, predictions, max_latency_ms)
 
 
 def test_weights_follow_scores_or_inverse_losses():
@@ -42,31 +42,31 @@ def opposite_errors():
 
 
 def test_greedy_finds_the_weights_that_cancel_errors(opposite_errors):
-    _, selected = ensembler_of(*opposite_errors).all_choices()
+    _, selected = ensembler_of(*opposite_errors).all_candidates()
     assert selected.weights == pytest.approx({"over": 0.75, "under": 0.25})
-    assert selected.entry.score == pytest.approx(0, abs=1e-9)
+    assert selected.record.score == pytest.approx(0, abs=1e-9)
 
 
 def test_a_latency_limit_keeps_slow_members_out(opposite_errors):
     latencies = {"over": 2, "under": 2, "noisy": 0.5}
-    _, selected = ensembler_of(*opposite_errors, latencies, max_latency_ms=3).all_choices()
+    _, selected = ensembler_of(*opposite_errors, latencies, max_latency_ms=3).all_candidates()
     assert "under" not in selected.weights
-    assert selected.entry.predict_ms <= 3
+    assert selected.record.predict_ms <= 3
 
 
 def test_choosing_among_random_guesses_scores_as_chance():
     task = task_of(mixed_table(rows=400))
     guesses = np.random.default_rng(0).uniform(0.4, 0.6, (200, 400))
-    ensembler = ensembler_of(
+    selector = ensembler_of(
         task, {f"guess{n}": np.column_stack([1 - p, p]) for n, p in enumerate(guesses)}
     )
-    assert max(trial.score for trial in ensembler.trials.values()) > 0.56
-    assert ensembler.greedy().entry.score < 0.55
-    assert ensembler.best_single().entry.score < 0.55
+    assert max(trial.score for trial in selector.trials.values()) > 0.56
+    assert selector.greedy().record.score < 0.55
+    assert selector.best_single().record.score < 0.55
 
 
 def test_the_best_single_model_is_saved_when_ensembling_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr(Ensembler, "greedy", lambda self: 1 / 0)
+    monkeypatch.setattr(EnsembleSelector, "greedy", lambda self: 1 / 0)
     run = quick_sweep(mixed_table(), tmp_path / "run")
     rows = run.leaderboard.set_index("model")
     assert "ZeroDivisionError" in rows.loc["greedy_ensemble", "note"]
@@ -80,9 +80,9 @@ def test_families_that_the_folds_cannot_tell_from_the_leader_are_marked():
         "close": [0.88, 0.82, 0.84, 0.89, 0.81],
         "behind": [0.85, 0.76, 0.80, 0.82, 0.78],
     }
-    entries = [Entry(name, name, fold_scores=scores) for name, scores in folds.items()]
-    entries.append(Entry("slow", "slow", "skipped", note="no time"))
-    table = by_family(leaderboard_table(entries, True, "leader"))
+    records = [TrialRecord(name, name, fold_scores=scores) for name, scores in folds.items()]
+    records.append(TrialRecord("slow", "slow", "skipped", note="no time"))
+    table = by_family(leaderboard_table(records, True, "leader"))
     assert table["tied_with_leader"].tolist() == [True, True, False, False]
     assert pd.isna(table["rank"].iloc[-1])
     assert table["note"].iloc[-1] == "no time"
@@ -96,7 +96,7 @@ def test_independent_evidence_is_multiplied_as_bayes_would():
         strength * (strength * truth + random.normal(size=truth.shape)) for strength in (1, 2)
     ]
     predictions = {f"view{n}": softmax(each, axis=1) for n, each in enumerate(logits)}
-    _, selected = ensembler_of(task, predictions | {"flat": 0 * truth + 1 / 3}).all_choices()
-    assert selected.entry.model == "stacked_ensemble"
+    _, selected = ensembler_of(task, predictions | {"flat": 0 * truth + 1 / 3}).all_candidates()
+    assert selected.record.model == "stacked_ensemble"
     best_possible = log_loss(task.truth.values, softmax(sum(logits), axis=1))
-    assert selected.entry.score == pytest.approx(best_possible, rel=0.03)
+    assert selected.record.score == pytest.approx(best_possible, rel=0.03)

@@ -11,7 +11,7 @@ import automl
 from automl.families.tabular import Fold, naive_bayes
 from automl.features.matrix import Features
 from automl.features.target_encoding import fit_group_means
-from automl.storage.archive import parts_in
+from automl.storage.archive import components_in
 from tests.tables import mixed_table, quick_sweep
 
 
@@ -35,12 +35,12 @@ def test_kernel_members_store_no_row_even_if_rows_repeat(tmp_path, family, kind)
     quick_sweep(table, tmp_path, families=family, max_trials=1)
     model = automl.load(tmp_path)
     values = model.encoder.encode(table)
-    member = next(each for each in model.vote.members if each.family == family)
+    member = next(each for each in model.ensemble.members if each.family == family)
     for predictor in member.predictors:
         features = values
         for step in getattr(predictor, "steps", ()):
             features = step.apply(features)
-        [kernel] = [part for part in parts_in(predictor) if hasattr(part, "vectors")]
+        [kernel] = [part for part in components_in(predictor) if hasattr(part, "vectors")]
         rows = kernel.design.apply(features.values)
         assert_no_row_among(kernel.vectors, rows @ getattr(kernel, "stretch", np.eye(len(rows.T))))
     assert model.privacy_note() == ""
@@ -51,7 +51,7 @@ def test_a_hierarchical_clustering_stores_no_row(tmp_path):
     options = {"task": "clustering", "target": None, "families": "hierarchical", "max_trials": 1}
     model = quick_sweep(table, tmp_path, **options).model
     rows = model.design.apply(model.encoder.encode(table).values)
-    assert_no_row_among(model.vote.members[0].predictors[0].vectors, rows)
+    assert_no_row_among(model.ensemble.members[0].predictors[0].vectors, rows)
     assert model.privacy_note() == ""
 
 
@@ -96,7 +96,7 @@ def test_neighbours_rank_but_are_saved_only_when_named(tmp_path, monkeypatch):
     assert notes[-1] == f"The model holds encoded training rows, in {best.model!r}."
     named = quick_sweep(table, tmp_path / "named", families=["linear", "nearest_neighbours"])
     assert "nearest_neighbours" in named.model.privacy_note()
-    assert named.model.privacy_note() in named.verdict.notes
+    assert named.model.privacy_note() in named.summary.notes
 
 
 @pytest.fixture(scope="module")

@@ -58,7 +58,7 @@ def test_each_kind_of_column_gets_its_own_effect(tmp_path):
     )
     effects = pd.DataFrame({"base": 4 * table.base, "when": days / 100, "note": 2.0 * is_good})
     table["y"] = effects.sum(axis=1) + random.normal(0, 0.1, rows)
-    options = {"families": "linear", "types": "note=text", "folds": 2}
+    options = {"families": "linear", "types": "note=text", "folds": 2, "split": "random"}
     run = automl.sweep(table, "y", out=tmp_path / "run", **options, **QUICK)
     shares = run.model.explain(table[:100])
     assert list(shares) == ["base", "when", "note", "base_"]

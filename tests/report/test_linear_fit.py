@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.formula.api import ols
 
-from automl.features.table_encoder import Encoder
+from automl.features.table_encoder import TableEncoder
 from automl.report.diagnostics import LinearFit, linear_section
 from automl.schema.columns import Schema
 
@@ -33,7 +33,7 @@ def test_the_tables_equal_statsmodels():
     kind = random.choice(["a", "b", "c"], 80, p=[0.6, 0.3, 0.1])
     table = pd.DataFrame({"kind": kind, "x": random.normal(size=80), "z": random.normal(size=80)})
     y = (table.x + (kind == "b") + random.normal(size=80)).to_numpy()
-    encoder = Encoder.fit(table, Schema.infer(table))
+    encoder = TableEncoder.fit(table, Schema.infer(table))
     section = linear_section(encoder, encoder.values(table, None), y, np.arange(80), "")
     theirs = ols("y ~ kind + x + z", table.assign(y=y)).fit()
 

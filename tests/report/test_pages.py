@@ -75,7 +75,7 @@ def test_a_sweeps_page_draws_everything_and_keeps_text_as_text(
     page = visit(run.report)
     assert set(page.locator("h3").all_text_contents()) >= {*COMMON, *EXPECTED[task]}
     assert hostile["target"] in page.locator("body").inner_text()
-    assert f"{run.model.card.score:.4g}" in page.locator(".lead").first.inner_text()
+    assert f"{run.model.metadata.score:.4g}" in page.locator(".lead").first.inner_text()
     assert all(
         "From " in text for text in page.locator("figure:has(.chart) figcaption").all_inner_texts()
     )

@@ -65,7 +65,7 @@ def test_a_tiny_table_gets_a_page(target, command, tmp_path):
     table = pd.DataFrame({"x": np.arange(len(target)) / 3, "y": target})
     options = {"families": "linear", "max_trials": 1, "workers": 1, "quiet": True}
     run = automl.sweep(table, "y", out=tmp_path / "run", **options)
-    assert run.report.exists(), run.verdict.notes
+    assert run.report.exists(), run.summary.notes
     table[:1].to_csv(tmp_path / "one.csv", index=False)
     command("evaluate", run.path, tmp_path / "one.csv", "--out", tmp_path / "one.html")
     for page in (run.report, tmp_path / "one.html"):

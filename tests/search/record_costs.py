@@ -39,19 +39,22 @@ def record(name, folder):
         controller.sweep(table(), "y", out=folder, time_budget=BUDGET, workers=1, **options)
     ended, (loop, began, searched) = time.monotonic(), calls["run"]
     _, before, after = calls.get("refit_members", (None, 0, 0))
-    pool, trials, weights = loop.pool, defaultdict(list), defaultdict(list)
-    for entry in pool.candidates:
-        estimate = loop.planner.lines[entry.family].seconds(entry.params, measured=False)
-        slowness = max(entry.fit_seconds / estimate, entry.cut_short)
-        size, refit = pool.folder.trial_bytes(entry.model), entry.refit_seconds / entry.fit_seconds
-        trials[entry.family].append([slowness, refit, entry.predict_ms, size, entry.loss])
-    for member in pool.members():
-        weights[member.family].append(pool.weights[member.model])
+    candidates, trials, weights = loop.candidates, defaultdict(list), defaultdict(list)
+    for record in candidates.kept:
+        estimate = loop.scheduler.states[record.family].seconds(record.params, measured=False)
+        slowness = max(record.fit_seconds / estimate, record.cut_short)
+        size, refit = (
+            candidates.folder.trial_bytes(record.model),
+            record.refit_seconds / record.fit_seconds,
+        )
+        trials[record.family].append([slowness, refit, record.predict_ms, size, record.loss])
+    for member in candidates.members():
+        weights[member.family].append(candidates.weights[member.model])
     return {
         "start_seconds": began - loop.clock.started,
         "weighing_seconds": loop.weighing_seconds,
         "saving_seconds": ended - searched - (after - before),
-        "refit_ratio": (after - before) / (sum(m.refit_seconds for m in pool.members()) or 1),
+        "refit_ratio": (after - before) / (sum(m.refit_seconds for m in candidates.members()) or 1),
         "weights": weights,
         "trials": {family: rows[:8] for family, rows in trials.items()},
     }

@@ -14,12 +14,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from automl.execution.cross_validate import Outcome
+from automl.execution.cross_validate import TrialResult
 from automl.runtime import Clock
-from automl.search.candidates import Pool
+from automl.search.candidates import Candidates
 from automl.search.events import Progress
 from automl.search.loop import SearchLoop
-from automl.search.scheduler import Planner
+from automl.search.scheduler import Scheduler
 from automl.search.space import load_space
 from automl.settings import Settings
 from tests.tables import mixed_table, task_of
@@ -58,27 +58,27 @@ def planned(name):
     return task_of(table(), **options)
 
 
-class RecordedPool(Pool):
+class RecordedPool(Candidates):
     """The recorded ensemble's weights go to each family's best trials so far."""
 
     def __init__(self, replay):
         self.replay, self.task = replay, replay.task
         self.folder = SimpleNamespace(trial_bytes=replay.model_bytes.get)
-        self.entries, self.candidates, self.weights = [], [], {}
+        self.records, self.kept, self.weights = [], [], {}
 
-    def add(self, outcome):
-        self.entries.append(outcome.entry)
-        self.candidates = [entry for entry in self.entries if entry.status == "ok"]
+    def add(self, result):
+        self.records.append(result.record)
+        self.kept = [record for record in self.records if record.status == "ok"]
 
     def reweigh(self):
-        costs, best = self.replay.costs, sorted(self.candidates, key=lambda entry: entry.loss)
+        costs, best = self.replay.costs, sorted(self.kept, key=lambda record: record.loss)
         self.replay.cpu_time += costs["weighing_seconds"]
         weights = {}
         for family, shares in costs["weights"].items():
             weights |= zip((e.model for e in best if e.family == family), shares, strict=False)
         weights = weights or {best[0].model: 1}
         self.weights = {name: share / sum(weights.values()) for name, share in weights.items()}
-        return 1 + costs.get("gain", 1) / len(self.entries)
+        return 1 + costs.get("gain", 1) / len(self.records)
 
 
 class Replay(queue.Queue):
@@ -97,45 +97,45 @@ class Replay(queue.Queue):
         # The same families, whichever extras are installed.
         families = {name: each for name, each in space.families.items() if not each.family.needs}
         space = replace(space, families=families)
-        self.planner = Planner(space, self.task, settings, self.clock, workers, 1)
-        self.pool = RecordedPool(self)
-        self.loop = SearchLoop(self.planner, self.pool, settings, self.clock)
-        self.loop.dispatch.inbox = self
+        self.scheduler = Scheduler(space, self.task, settings, self.clock, workers, 1)
+        self.candidates = RecordedPool(self)
+        self.loop = SearchLoop(self.scheduler, self.candidates, settings, self.clock)
+        self.loop.trial_queue.inbox = self
         self.reason = self.loop.run(Progress(self.clock, self.task.metric, True), lambda: None)
-        self.trials = [entry for entry in self.pool.entries if entry.number]
+        self.trials = [record for record in self.candidates.records if record.number]
 
     @property
     def finishing_seconds(self):
         refits = [
-            member.refit_seconds * self.costs["refit_ratio"] for member in self.pool.members()
+            member.refit_seconds * self.costs["refit_ratio"] for member in self.candidates.members()
         ]
         return self.costs["saving_seconds"] + max(*refits, sum(refits) / self.workers)
 
     def get(self, block=True, timeout=0):
-        while len(self.running) < self.workers and (trial := self.loop.dispatch.take()):
-            entry = self._result(trial)
-            self.running.append((self.time + entry.fit_seconds, entry))
+        while len(self.running) < self.workers and (trial := self.loop.trial_queue.take()):
+            record = self._result(trial)
+            self.running.append((self.time + record.fit_seconds, record))
         if self.empty():
             self.running.sort(key=lambda each: each[0])
             if self.running and self.running[0][0] <= self.time + timeout:
-                self.time, entry = self.running.pop(0)
-                self.loop.dispatch.deliver(Outcome(entry))
+                self.time, record = self.running.pop(0)
+                self.loop.trial_queue.deliver(TrialResult(record))
             else:
                 self.time += timeout
         return super().get(block=False)
 
     def _result(self, trial):
         """A trial misses its estimate by as much as a recorded trial of its family did."""
-        line, entry = self.planner.lines[trial.family_name], trial.entry()
+        line, record = self.scheduler.states[trial.family_name], trial.record()
         unrecorded = itertools.repeat([1, 0, 0, 0, 1e12])
-        slowness, refit_share, entry.predict_ms, self.model_bytes[entry.model], entry.loss = next(
-            self.records.get(entry.family, unrecorded)
+        slowness, refit_share, record.predict_ms, self.model_bytes[record.model], record.loss = (
+            next(self.records.get(record.family, unrecorded))
         )
         seconds = line.seconds(trial.params, measured=False) * slowness * self.slowdown
         if seconds > trial.seconds and trial.family.stoppable:
-            seconds, entry.cut_short = trial.seconds, True
+            seconds, record.cut_short = trial.seconds, True
         elif seconds > trial.seconds and line.fits > 1 and not trial.must_finish:
-            seconds, entry.status = seconds / line.fits, "timed out"
-        entry.fit_seconds, entry.refit_seconds = seconds, seconds * refit_share
-        entry.first_loss = entry.loss
-        return entry
+            seconds, record.status = seconds / line.fits, "timed out"
+        record.fit_seconds, record.refit_seconds = seconds, seconds * refit_share
+        record.first_loss = record.loss
+        return record

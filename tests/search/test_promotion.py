@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import automl
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.runtime import Clock
 from automl.search import scheduler
-from automl.search.family_state import Line
+from automl.search.family_state import FamilyState
 from automl.search.space import built_in_space
 from tests import customers as tables
 from tests.families.test_contract import finished_trial
@@ -22,7 +22,7 @@ FINER = {"finer_folds": True}
 def test_each_row_is_predicted_by_the_model_that_left_it_and_its_group_out(options):
     table = mixed_table("regression").assign(shop=np.arange(300) % 60)
     task = task_of(table, **options)
-    outcome, models = finished_trial(task, "regression", "nearest_neighbours", **FINER)
+    result, models = finished_trial(task, "regression", "nearest_neighbours", **FINER)
     assert len(models) == 2 * len(task.folds)
 
     finer, _ = task.validated_as(FINER)
@@ -33,7 +33,7 @@ def test_each_row_is_predicted_by_the_model_that_left_it_and_its_group_out(optio
         assert set(rows) < set(task.splits.folds[index // 2])
         assert not (options and set(table["shop"][rows]) & set(table["shop"][train]))
         expected = models[index].predict(task.dataset.features.take(rows))
-        np.testing.assert_allclose(outcome.predictions[points], expected)
+        np.testing.assert_allclose(result.predictions[points], expected)
     np.testing.assert_array_equal(finer.truth.values, table["y"][finer.scored_rows])
 
 
@@ -42,25 +42,27 @@ def test_folds_that_the_user_set_stay_as_they_are(options):
     assert task_of(mixed_table(), **options).normalise(FINER) == {}
 
 
-def deepened(task, fit_seconds, budget):
-    line = Line(built_in_space(type(task)).families["lightgbm"], task, 0, timed=True)
-    params = line.normalised(line.space.complete({}))
-    line.entries = [Entry("lightgbm_1", "lightgbm", params=params, fit_seconds=fit_seconds)] * 8
-    return scheduler.deepened(line.entries[0], line, Clock(time.monotonic(), budget))
+def promoted(task, fit_seconds, budget):
+    state = FamilyState(built_in_space(type(task)).families["lightgbm"], task, 0, timed=True)
+    params = state.normalised(state.space.complete({}))
+    state.records = [
+        TrialRecord("lightgbm_1", "lightgbm", params=params, fit_seconds=fit_seconds)
+    ] * 8
+    return scheduler.promoted(state.records[0], state, Clock(time.monotonic(), budget))
 
 
 def test_more_time_buys_finer_folds_and_then_a_slower_rate():
     big = task_of(mixed_table(rows=12_000))
-    assert deepened(big, 3, budget=30) is None
-    finer, slower = deepened(big, 3, budget=60), deepened(big, 3, budget=300)
+    assert promoted(big, 3, budget=30) is None
+    finer, slower = promoted(big, 3, budget=60), promoted(big, 3, budget=300)
     assert finer["finer_folds"] and slower["finer_folds"]
     assert slower["learning_rate"] == finer["learning_rate"] / 2
-    small = deepened(task_of(mixed_table()), 3, budget=300)
+    small = promoted(task_of(mixed_table()), 3, budget=300)
     assert small["learning_rate"] == finer["learning_rate"]
 
 
 def test_backtests_have_no_finer_form():
-    assert deepened(task_of(tables.sales(), **tables.FORECAST), 1, budget=300) is None
+    assert promoted(task_of(tables.sales(), **tables.FORECAST), 1, budget=300) is None
 
 
 def test_a_model_with_both_kinds_of_member_is_explained_exported_and_retrained(
@@ -71,7 +73,7 @@ def test_a_model_with_both_kinds_of_member_is_explained_exported_and_retrained(
     table = mixed_table("regression", rows=600)
     options = {"families": "lightgbm,nearest_neighbours", "workers": 1, "quiet": True}
     run = automl.sweep(table, "y", out=tmp_path / "run", time_budget="1h", max_trials=8, **options)
-    assert {len(member.predictors) for member in run.model.vote.members} == {8, 16}
+    assert {len(member.predictors) for member in run.model.ensemble.members} == {8, 16}
     assert "Permutation importance" in automl.write_report(run).read_text()
     automl.export_model(run, tmp_path / "m.onnx")
     retrained = automl.retrain(run, mixed_table("regression", rows=600, seed=1)).model

@@ -20,7 +20,7 @@ def test_a_sweep_uses_most_of_its_budget_and_ends_inside_it(table, budget, worke
     sweep = replay(table, budget, workers)
     assert sweep.reason == "time"
     assert 0.8 * budget < sweep.time + sweep.finishing_seconds <= budget
-    assert sum(entry.fit_seconds for entry in sweep.trials) > 0.45 * budget * workers
+    assert sum(record.fit_seconds for record in sweep.trials) > 0.45 * budget * workers
 
 
 @every_sweep
@@ -32,15 +32,15 @@ def test_the_time_kept_for_finishing_follows_its_cost(table, budget, workers):
 @every_sweep
 def test_the_baseline_comes_first_and_a_model_within_five_seconds(table, budget, workers):
     sweep = replay(table, budget, workers)
-    assert sweep.pool.entries[0].model in ("baseline", "seasonal_naive")
-    assert min(entry.finished_at for entry in sweep.trials if entry.status == "ok") < 5
+    assert sweep.candidates.records[0].model in ("baseline", "seasonal_naive")
+    assert min(record.finished_at for record in sweep.trials if record.status == "ok") < 5
 
 
 @every_sweep
 def test_no_trial_takes_half_the_budget_and_none_is_repeated(table, budget, workers):
     trials = replay(table, budget, workers).trials
-    assert max(entry.fit_seconds for entry in trials) < budget / 2
-    assert len({(entry.family, str(entry.planned)) for entry in trials}) == len(trials)
+    assert max(record.fit_seconds for record in trials) < budget / 2
+    assert len({(record.family, str(record.planned)) for record in trials}) == len(trials)
 
 
 @pytest.mark.parametrize("table", TABLES)
@@ -54,8 +54,8 @@ def test_time_follows_the_ensembles_weights(order):
     heavy, light = ["lightgbm", "neural_network"][::order]
     sweep = Replay("ordinary", 200, slowdown=2, costs={"weights": {heavy: [0.75], light: [0.25]}})
     spent = Counter()
-    for entry in sweep.trials:
-        spent[entry.family] += entry.fit_seconds
+    for record in sweep.trials:
+        spent[record.family] += record.fit_seconds
     assert [family for family, _ in spent.most_common(2)] == [heavy, light]
     assert spent[heavy] / spent[light] == pytest.approx(3, rel=0.35)
     assert len(spent) >= 8

@@ -12,8 +12,8 @@ from tests.tables import mixed_table, quick_sweep
 @pytest.mark.parametrize("task", [Classification, Regression, Forecasting, Clustering])
 def test_every_start_is_a_valid_configuration(task):
     space = built_in_space(task)
-    assert space.starts
-    for family, params in space.starts:
+    assert space.portfolio
+    for family, params in space.portfolio:
         for name, value in params.items():
             space.families[family].parameters[name].check(name, value)
 
@@ -31,7 +31,7 @@ def test_a_grid_runs_each_point_once_and_ends(tmp_path):
 def test_proposals_stay_in_a_given_range(tmp_path):
     space = {"linear": {"penalty": {"low": 500, "high": 900, "log": True}}}
     run = quick_sweep(mixed_table(), tmp_path / "run", space=space, max_trials=6)
-    penalties = {entry.params["penalty"] for entry in run.entries if entry.family == "linear"}
+    penalties = {record.params["penalty"] for record in run.records if record.family == "linear"}
     assert len(penalties) == 6
     assert all(500 <= penalty <= 900 for penalty in penalties)
 
@@ -39,9 +39,11 @@ def test_proposals_stay_in_a_given_range(tmp_path):
 def test_a_small_range_is_tried_to_its_end(tmp_path):
     space = {"decision_tree": {"max_depth": {"low": 1, "high": 8}}}
     run = quick_sweep(mixed_table(), tmp_path / "run", space=space, max_trials=50)
-    depths = [entry.params["max_depth"] for entry in run.entries if entry.family == "decision_tree"]
+    depths = [
+        record.params["max_depth"] for record in run.records if record.family == "decision_tree"
+    ]
     assert sorted(depths) == [1, 2, 3, 4, 5, 6, 7, 8]
-    assert run.verdict.stopped == "every configuration was tried"
+    assert run.summary.stopped == "every configuration was tried"
 
 
 @pytest.mark.parametrize(

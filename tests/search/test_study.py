@@ -7,7 +7,7 @@ import pytest
 from optuna import visualization
 
 import automl
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.search.sampler import study_of
 from scripts.harness import trials
 
@@ -49,11 +49,13 @@ def test_optunas_plots_draw_it(run):
 def test_any_value_and_any_status_has_a_place():
     values = [None, [8, 8], {"a": 1}, "auto", 2, 0.5, float("inf")]
     statuses = ["ok", "ok", "ok", "ok", "pruned", "failed", "timed out"]
-    entries = [
-        Entry(f"own_{n}", "own", status, {"x": value, "rate": 10.0**-n}, fold_scores=[n], number=n)
+    records = [
+        TrialRecord(
+            f"own_{n}", "own", status, {"x": value, "rate": 10.0**-n}, fold_scores=[n], number=n
+        )
         for n, (value, status) in enumerate(zip(values, statuses, strict=True), 1)
     ]
-    study = study_of(entries, True, datetime(2030, 1, 1))
+    study = study_of(records, True, datetime(2030, 1, 1))
     assert [each.state.name for each in study.trials[3:]] == ["COMPLETE", "PRUNED", "FAIL", "FAIL"]
     assert study.best_params == {"family": "own", "own.x": "auto", "own.rate": 1e-4}
     wanted = optuna.distributions.FloatDistribution(1e-7, 0.1, log=True)

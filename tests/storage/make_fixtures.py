@@ -22,7 +22,7 @@ import numpy as np
 
 import automl
 from automl import export_model
-from automl.storage.archive import FORMAT_VERSION, Part
+from automl.storage.archive import FORMAT_VERSION, Component
 from tests import customers as tables
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -55,7 +55,7 @@ def schema():
             return f"{describe(origin)}[{', '.join(map(describe, arguments))}]"
         if kind in tags:
             return f"<{tags[kind]}>"
-        if isinstance(kind, type) and issubclass(kind, Part):
+        if isinstance(kind, type) and issubclass(kind, Component):
             return "<any tag>"
         return {np.ndarray: "array", type(None): "null", ...: "..."}.get(kind) or kind.__name__
 
@@ -161,8 +161,8 @@ def write(folder, table, rows, options):
     journal = run.folder.journal.path
     records = [json.loads(line) for line in journal.read_text().splitlines()]
     for record in records:
-        for entry in record.get("entries", [record]):
-            entry["worker"] = ""
+        for each in record.get("records", [record]):
+            each["worker"] = ""
     journal.write_text("".join(json.dumps(record) + "\n" for record in records))
     for extra in (run.folder.report_file, run.folder.out_of_fold_file, run.path / ".lock"):
         extra.unlink(missing_ok=True)

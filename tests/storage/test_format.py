@@ -22,7 +22,7 @@ from automl import export_model
 from automl.errors import StorageError
 from automl.model.validation import read_booster
 from automl.storage import migrations
-from automl.storage.archive import Part, read_archive, write_archive
+from automl.storage.archive import Component, read_archive, write_archive
 from automl.storage.registry import CLASSES, tag_of
 from automl.storage.snapshot import restore_job
 from tests.storage.make_fixtures import FIXTURES, SCHEMA, lacks, schema, unversioned_changes
@@ -61,17 +61,19 @@ def test_stored_models_and_runs_still_work(folder, tmp_path):
     for file in folder.rglob("*.automl"):
         same_predictions(automl.load(file, trust), folder, file.stem)
     run = automl.Run(shutil.copytree(folder / "run", tmp_path / "run"), trust)
-    saved = run.model.card
-    assert run.choice(restore_job(run.folder, {}, trust)).entry.score == pytest.approx(saved.score)
+    saved = run.model.metadata
+    assert run.candidate(restore_job(run.folder, {}, trust)).record.score == pytest.approx(
+        saved.score
+    )
     export_model(run, tmp_path / "best.automl", trust=trust)
-    if run.verdict.stopped:
+    if run.summary.stopped:
         same_predictions(automl.load(tmp_path / "best.automl", trust), folder, "model")
     trial = run.leaderboard.query("family != 'ensemble'")["model"].iloc[0]
     export_model(run, tmp_path / "trial.automl", model=trial, trust=trust)
-    assert automl.load(tmp_path / "trial.automl", trust).card.name == trial
+    assert automl.load(tmp_path / "trial.automl", trust).metadata.name == trial
     resumed = automl.resume(run, max_trials=1, workers=1, quiet=True, trust=trust)
-    assert trial in set(resumed.leaderboard["model"]) and resumed.verdict.stopped
-    gain = resumed.model.card.score - saved.score
+    assert trial in set(resumed.leaderboard["model"]) and resumed.summary.stopped
+    gain = resumed.model.metadata.score - saved.score
     assert gain >= 0 if run.info.greater_is_better else gain <= 0
     assert not [*run.path.rglob(".partial-*")]
 
@@ -98,12 +100,12 @@ def test_every_class_that_could_be_stored_has_a_tag():
         source = Path(importlib.util.find_spec(module.name).origin).read_text()
         if re.search(r"@dataclass.*\nclass \w+\(", source) and "import ray" not in source:
             importlib.import_module(module.name)
-    assert len({tag_of(kind) for kind in leaves(Part)}) >= len(migrations.FORMAT_1_TAGS)
+    assert len({tag_of(kind) for kind in leaves(Component)}) >= len(migrations.FORMAT_1_TAGS)
 
 
 def test_a_class_without_a_tag_is_refused_with_the_line_to_add():
     @dataclass
-    class Stranger(Part):
+    class Stranger(Component):
         size: int
 
     with pytest.raises(TypeError, match=r"Stranger cannot be stored until it has a tag\. Add"):
@@ -131,13 +133,13 @@ def test_moving_and_renaming_a_stored_class_breaks_no_file(runs, tmp_path):
 
 
 @dataclass
-class Sample(Part):
+class Sample(Component):
     width: int
     depth: int
 
 
 def test_migrations_apply_in_order_to_what_was_stored_before_them(monkeypatch):
-    monkeypatch.setitem(CLASSES, "sample", (3, "parts:Sample"))
+    monkeypatch.setitem(CLASSES, "sample", (3, "storage.archive:Sample"))
     monkeypatch.setattr("automl.storage.archive.Sample", Sample, raising=False)
     monkeypatch.setitem(migrations.FORMAT_1_TAGS, "old:Name", "sample")
     steps = [
@@ -161,7 +163,7 @@ def test_migrations_apply_in_order_to_what_was_stored_before_them(monkeypatch):
 
 def test_run_records_are_migrated_and_read_tolerantly(monkeypatch, tmp_path):
     run = automl.Run(shutil.copytree(FIXTURES / "format-1" / "killed" / "run", tmp_path / "run"))
-    info, entries, journal = run.info, run.entries, run.folder.journal.path
+    info, entries, journal = run.info, run.records, run.folder.journal.path
     for file, old in [(journal, '"fold_scores"'), (run.folder.info_file, '"validation"')]:
         file.write_text(file.read_text().replace(old, '"unknown": 1, "earlier_name"'))
     steps = [
@@ -172,7 +174,7 @@ def test_run_records_are_migrated_and_read_tolerantly(monkeypatch, tmp_path):
     with journal.open("a") as file:
         file.write('[]\n{"event": "other"}\n{"event": "trial"}\n{"event": "saved", "entr\n')
     assert automl.Run(run).info == info
-    assert [each.fold_scores for each in run.entries] == [each.fold_scores for each in entries]
+    assert [each.fold_scores for each in run.records] == [each.fold_scores for each in entries]
 
 
 @pytest.mark.parametrize(
@@ -222,7 +224,7 @@ def test_the_file_is_json_arrays_and_booster_text(entries, tmp_path):
     manifest = json.loads(entries["manifest.json"])
     families = {name.rpartition("_")[0] for name in manifest["members_with_training_rows"]}
     assert families == {"nearest_neighbours"}
-    assert load(entries, tmp_path, zipfile.ZIP_DEFLATED).card.name == "weighted_vote"
+    assert load(entries, tmp_path, zipfile.ZIP_DEFLATED).metadata.name == "weighted_vote"
 
 
 @pytest.mark.parametrize(
@@ -236,7 +238,7 @@ def test_the_file_is_json_arrays_and_booster_text(entries, tmp_path):
         (r'"threshold": [\d.]+', '"threshold": "high"', "classifier.threshold"),
         ('"rule": "mean", "members"', '"rule": "max", "members"', "ensemble.rule"),
         (r'"weight": [\d.]+', '"weight": 7', "weights"),
-        (r'"power": [\d.]+', '"power": 9', "predicts differently"),
+        (r'"inverse_temperature": [\d.]+', '"inverse_temperature": 9', "predicts differently"),
         (r'"levels": \["', '"levels": [3, "', "category_encoder.levels"),
     ],
 )
@@ -286,7 +288,7 @@ def test_library_drift_names_the_versions(entries, tmp_path):
     manifest = json.loads(entries["manifest.json"])
     manifest["libraries"]["numpy"] = "1.0"
     assert load(entries | {"manifest.json": json.dumps(manifest)}, tmp_path)
-    manifest["model"]["power"] = 9
+    manifest["model"]["inverse_temperature"] = 9
     with pytest.raises(StorageError, match=r"'numpy': '1\.0'"):
         load(entries | {"manifest.json": json.dumps(manifest)}, tmp_path)
 

@@ -47,7 +47,7 @@ def run(runs, tmp_path):
 
 
 def test_resume_without_trials_keeps_the_better_model(run, command):
-    model, score = run.folder.model_file.read_bytes(), run.model.card.score
+    model, score = run.folder.model_file.read_bytes(), run.model.metadata.score
     predictions = run.folder.out_of_fold_file.read_bytes()
     shutil.rmtree(run.folder.trials_folder)
     status, out, _ = command("resume", run.path, "--max-trials", 1, "--workers", 1)
@@ -59,13 +59,13 @@ def test_resume_without_trials_keeps_the_better_model(run, command):
         run.out_of_fold()
 
     run.folder.journal.path.unlink()
-    assert automl.resume(run, max_trials=1, **QUICK).model.card.score == score
+    assert automl.resume(run, max_trials=1, **QUICK).model.metadata.score == score
     assert run.folder.model_file.read_bytes() == model
 
 
 def test_a_worse_search_leaves_the_model_and_its_validation_predictions(tmp_path, monkeypatch):
-    monkeypatch.setattr("automl.search.candidates.FEWEST_CANDIDATES", 3)
-    monkeypatch.setattr("automl.search.candidates.MOST_CANDIDATES", 3)
+    monkeypatch.setattr("automl.search.candidates.MIN_CANDIDATES", 3)
+    monkeypatch.setattr("automl.search.candidates.MAX_CANDIDATES", 3)
     monkeypatch.setattr("automl.search.loop.CHECKPOINT_SECONDS", 0)
     space = {"linear": {"penalty": [300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3]}}
     run = sweep(tmp_path, space=space, **scoring(lambda: None))
@@ -76,23 +76,23 @@ def test_a_worse_search_leaves_the_model_and_its_validation_predictions(tmp_path
 
     before = pd.read_csv(run.folder.out_of_fold_file)
     resumed = automl.resume(run, max_trials=5, metric=error, **QUICK)
-    assert run.folder.model_file.read_bytes() == model and "is kept" in resumed.verdict.notes[-1]
-    assert sum(entry.number > 0 for entry in resumed.entries) == 7
+    assert run.folder.model_file.read_bytes() == model and "is kept" in resumed.summary.notes[-1]
+    assert sum(record.number > 0 for record in resumed.records) == 7
     pd.testing.assert_frame_equal(pd.read_csv(run.folder.out_of_fold_file), before)
 
 
 def test_a_better_search_replaces_the_model(tmp_path):
     run = sweep(tmp_path, space={"linear": {"penalty": [300.0, 1.0]}}, max_trials=1)
     automl.resume(run, max_trials=1, **QUICK)
-    assert automl.load(tmp_path).card.score < 0.9 * run.model.card.score
-    assert not any("kept" in note for note in run.verdict.notes)
+    assert automl.load(tmp_path).metadata.score < 0.9 * run.model.metadata.score
+    assert not any("kept" in note for note in run.summary.notes)
 
 
 def test_a_damaged_model_is_replaced(run, capfd):
     run.folder.model_file.write_bytes(b"torn")
     automl.resume(run, max_trials=1, **QUICK)
     assert "model.automl is damaged" in capfd.readouterr().err
-    assert automl.load(run).card.score > 0.9
+    assert automl.load(run).metadata.score > 0.9
 
 
 def npy(array):
@@ -114,7 +114,7 @@ def npy(array):
     ],
 )
 def test_a_damaged_trial_is_named_and_passed_over(run, command, tmp_path, suffix, damage):
-    name = run.model.vote.members[0].name
+    name = run.model.ensemble.members[0].name
     file = run.folder.trials_folder / f"{name}.{suffix}"
     intact = run.out_of_fold()
     file.write_bytes(damage(file.read_bytes()))
@@ -124,11 +124,11 @@ def test_a_damaged_trial_is_named_and_passed_over(run, command, tmp_path, suffix
         assert file.name in str(error)
     for row in (name, "weighted_vote"):
         assert command("export", run.path, "--model", row, "--out", tmp_path / row)[0] == 0
-        members = {member.name for member in automl.load(tmp_path / row).vote.members}
+        members = {member.name for member in automl.load(tmp_path / row).ensemble.members}
         assert (name in members) == (row == name)  # asked for by name, it is fitted again
     status, _, errors = command("resume", run.path, "--max-trials", 1, "--workers", 1, "--quiet")
     assert status == 0 and f"{file} is damaged" in errors
-    assert automl.load(run).card.score >= run.model.card.score
+    assert automl.load(run).metadata.score >= run.model.metadata.score
 
 
 @posix_only
@@ -155,19 +155,19 @@ def test_a_disk_that_fills_at_any_write_ends_in_one_line(tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    outcomes = []
-    while "finished" not in outcomes:
-        writes, out = len(outcomes), tmp_path / str(len(outcomes)) / "run"
+    results = []
+    while "finished" not in results:
+        writes, out = len(results), tmp_path / str(len(results)) / "run"
         try:
             sweep(out, max_trials=1)
-            outcomes.append("finished")
+            results.append("finished")
         except StorageError as error:
             assert "No space left" in str(error) and "\n" not in str(error)
-            outcomes.append("resumable" if "automl resume" in str(error) else "gone")
-            assert out.parent.exists() == (outcomes[-1] == "resumable")
+            results.append("resumable" if "automl resume" in str(error) else "gone")
+            assert out.parent.exists() == (results[-1] == "resumable")
         assert not [*tmp_path.rglob(".partial-*")]
         assert len([*out.glob("trials/*.npy")]) == len([*out.glob("trials/*.zip")])
-    assert outcomes[0] == "gone" and outcomes[-2] == "resumable"
+    assert results[0] == "gone" and results[-2] == "resumable"
 
 
 @posix_only
@@ -179,7 +179,7 @@ def test_a_journal_line_that_does_not_fit_is_taken_back(run):
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 10, limits[1]))
     try:
         with pytest.raises(StorageError, match="Cannot write"):
-            journal.add_trial(run.entries[0])
+            journal.add_trial(run.records[0])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert journal.path.read_bytes() == before
@@ -223,7 +223,7 @@ def test_a_run_cannot_say_where_to_connect_read_or_write(run, tmp_path):
 def test_a_model_cannot_make_retraining_read_a_file(run, tmp_path):
     tables.labelled("binary", 50, 2).to_csv(tmp_path / "secret.csv", index=False)
     model = run.model
-    model.card.settings["test"] = str(tmp_path / "secret.csv")
+    model.metadata.settings["test"] = str(tmp_path / "secret.csv")
     model.save(tmp_path / "m")
     assert automl.retrain(tmp_path / "m", tables.labelled("binary"), workers=1).comparison is None
 
@@ -231,7 +231,7 @@ def test_a_model_cannot_make_retraining_read_a_file(run, tmp_path):
 def test_a_stored_parameter_cannot_name_a_file_for_lightgbm(run, tmp_path):
     automl.export_model(run, tmp_path / "m", model="weighted_vote")
     model = automl.load(tmp_path / "m")
-    [member] = [each for each in model.vote.members if each.family == "lightgbm"]
+    [member] = [each for each in model.ensemble.members if each.family == "lightgbm"]
     member.params["lambda_l2"] = f"1 forcedbins_filename={tmp_path / 'bins.json'}"
     with pytest.raises(SearchError, match="text that is not a value"):
         automl.retrain(model, tables.labelled("binary"), workers=1)
@@ -284,7 +284,7 @@ def test_a_failed_sweep_and_a_refit_restore_them_too(run, tmp_path, unchanged_pr
     with pytest.raises(SearchError):
         sweep(tmp_path / "failed", **scoring(lambda: 1 / 0))
     assert unchanged_process()
-    run.folder.delete_trial(name := run.model.vote.members[0].name)
+    run.folder.delete_trial(name := run.model.ensemble.members[0].name)
     automl.export_model(run, tmp_path / "m", model=name, refit=True)
     assert unchanged_process()
 

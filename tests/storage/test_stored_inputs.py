@@ -26,8 +26,8 @@ def test_a_pretrained_member_names_the_commit_of_its_weights(tmp_path):
     run = automl.sweep(HISTORY, out=tmp_path / "run", space={"chronos": {"size": "tiny"}}, **QUICK)
     automl.export_model(run, tmp_path / "m", model="chronos_1")
     model = automl.load(tmp_path / "m")
-    [member] = model.vote.members[0].predictors
+    [member] = model.ensemble.members[0].predictors
     assert len(member.revision) == 40
     member.revision = "refs/pr/1"
     with pytest.raises(automl.AutoMLError, match="is not a commit"):
-        model.probe()
+        model.self_test()

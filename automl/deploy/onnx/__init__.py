@@ -24,7 +24,7 @@ from automl.deploy.onnx.graph import (
 from automl.errors import SettingsError, StorageError, listing
 from automl.files import atomic_path
 from automl.model.base import Model
-from automl.model.ensemble import Vote
+from automl.model.ensemble import Ensemble
 from automl.model.supervised import Classifier, Regressor
 from automl.model.tabular import TabularModel
 from automl.schema.cells import spread
@@ -40,7 +40,7 @@ def check_convertible(model: Model) -> TabularModel:
     """Refuse a model whose task or columns have no ONNX form, whatever its members are."""
     others = "--format automl or mlflow"
     if type(model) not in _HEADS or not isinstance(model, TabularModel):
-        raise SettingsError(f"A {model.card.task} model has no ONNX form. Use {others}.")
+        raise SettingsError(f"A {model.metadata.task} model has no ONNX form. Use {others}.")
     schema = model.encoder.schema
     if odd := [column for column in schema.columns if column.type not in CONVERTIBLE_TYPES]:
         named = ", ".join(f"{column.name!r} ({column.type})" for column in odd)
@@ -56,8 +56,10 @@ def check_convertible(model: Model) -> TabularModel:
     return model
 
 
-def unconvertible_members(vote: Vote) -> list[str]:
-    return [each.name for each in vote.members if not all(map(members.converts, each.predictors))]
+def unconvertible_members(ensemble: Ensemble) -> list[str]:
+    return [
+        each.name for each in ensemble.members if not all(map(members.converts, each.predictors))
+    ]
 
 
 def write_onnx(model: TabularModel, out: Path, rows: pd.DataFrame | None, options: Any) -> str:
@@ -66,8 +68,8 @@ def write_onnx(model: TabularModel, out: Path, rows: pd.DataFrame | None, option
     everything = feed_of(model.encoder, table, options)
     graph = Graph(model.encoder.schema.names)
     x = encode_columns(graph, model.encoder, everything)
-    _HEADS[type(model)](model, _vote(model.vote, x, model.probe().shape[1]))
-    graph.model.metadata_props.add(key="model", value=model.card.name)
+    _HEADS[type(model)](model, _ensemble(model.ensemble, x, model.self_test().shape[1]))
+    graph.model.metadata_props.add(key="model", value=model.metadata.name)
     try:
         content = graph.model.SerializeToString()
     except Exception:  # each implementation of protobuf has its own error for this
@@ -91,31 +93,31 @@ def _total(terms: list[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def _vote(vote: Vote, x: Tensor, outputs: int) -> Tensor:
+def _ensemble(ensemble: Ensemble, x: Tensor, outputs: int) -> Tensor:
     predictions = [
         _total([members.convert(each, x) for each in member.predictors]) / len(member.predictors)
-        for member in vote.members
+        for member in ensemble.members
     ]
     count = len(predictions)
-    if vote.rule == "median":
+    if ensemble.rule == "median":
         ordered = x.graph.join(predictions).then("TopK", np.array([count]), results=2)
         return ordered.take([(count - 1) // 2, count // 2]).sum() / 2
-    if vote.rule == "geometric":
-        predictions = [(each + vote.min_probability).then("Log") for each in predictions]
-    mean = _total([each * m.weight for each, m in zip(predictions, vote.members, strict=True)])
-    if vote.rule == "mean":
+    if ensemble.rule == "geometric":
+        predictions = [(each + ensemble.min_probability).then("Log") for each in predictions]
+    mean = _total([each * m.weight for each, m in zip(predictions, ensemble.members, strict=True)])
+    if ensemble.rule == "mean":
         return mean
-    if vote.rule == "geometric":
+    if ensemble.rule == "geometric":
         return mean.softmax()
     picks = [each.then("ArgMax", axis=1).then("Equal", np.arange(outputs)) for each in predictions]
-    votes = _total([mean * vote.smoothing_votes, *(pick.cast() for pick in picks)])
+    votes = _total([mean * ensemble.smoothing_votes, *(pick.cast() for pick in picks)])
     return votes / votes.sum()
 
 
 def _classifier(model: Classifier, shares: Tensor) -> None:
     graph, labels, positive = shares.graph, model.classes_, model.target.positive
-    if model.power != 1:
-        raised = shares**model.power
+    if model.inverse_temperature != 1:
+        raised = shares**model.inverse_temperature
         shares = raised / raised.sum()
     if positive is None:
         picked = shares.then("ArgMax", axis=1, keepdims=0)

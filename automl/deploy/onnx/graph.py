@@ -9,12 +9,11 @@ import onnx
 import pandas as pd
 from onnx import AttributeProto, helper, numpy_helper
 
-from automl.deploy.onnx.members import finite
-from automl.features.encoders import CategoryCoding, Coding, NumberCoding
-from automl.features.table_encoder import Encoder
+from automl.features.encoders import CategoryEncoder, ColumnEncoder, NumberEncoder
+from automl.features.table_encoder import TableEncoder
 from automl.schema.cells import BOOLEAN_WORDS, arrow_text
 from automl.schema.columns import Column
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 
 ML = "ai.onnx.ml"
 _OPSETS = {"": 17, ML: 3}
@@ -132,11 +131,11 @@ _MADE_UP_ROWS = 64
 Feed = dict[str, np.ndarray]
 
 
-def encode_columns(graph: Graph, encoder: Encoder, seen: Feed) -> Tensor:
+def encode_columns(graph: Graph, encoder: TableEncoder, seen: Feed) -> Tensor:
     """The inputs have the types of `seen`, which also adds the real rows' own spellings."""
     columns, numbers = [], {}
-    for column, coding in zip(encoder.schema.columns, encoder.codings, strict=True):
-        if column.type == "number" and isinstance(coding, NumberCoding):
+    for column, coding in zip(encoder.schema.columns, encoder.encoders, strict=True):
+        if column.type == "number" and isinstance(coding, NumberEncoder):
             kind = seen[column.name].dtype.type
             value = graph.input(column.name, kind)
             for marker in column.markers:
@@ -145,7 +144,7 @@ def encode_columns(graph: Graph, encoder: Encoder, seen: Feed) -> Tensor:
             if kind is np.float64:
                 value = (value - coding.origin).cast(np.float32)
         else:
-            other = coding.other_code if isinstance(coding, CategoryCoding) else np.nan
+            other = coding.other_code if isinstance(coding, CategoryEncoder) else np.nan
             spellings, codes = _lookup(column, coding, seen[column.name], other)
             value = graph.input(column.name, object).then(
                 "LabelEncoder",
@@ -160,45 +159,47 @@ def encode_columns(graph: Graph, encoder: Encoder, seen: Feed) -> Tensor:
 
 
 def _lookup(
-    column: Column, coding: Coding, seen: np.ndarray, other: float
+    column: Column, coding: ColumnEncoder, seen: np.ndarray, other: float
 ) -> tuple[list[str], np.ndarray]:
     """ONNX cannot trim or normalise text, so each level is listed as files usually spell it."""
-    levels = coding.codes if isinstance(coding, CategoryCoding) else [*BOOLEAN_WORDS, "0", "1"]
+    levels = coding.codes if isinstance(coding, CategoryEncoder) else [*BOOLEAN_WORDS, "0", "1"]
     spellings = {"", " ", *seen.ravel()}
     for level in map(str, levels):
         spellings |= {level, f" {level}", f"{level} ", f"{level}."}
         spellings |= {level.lower(), level.capitalize(), level.title(), level.upper()}
         spellings |= {f"{level}.0", f"{level}.00", f"{level}0", unicodedata.normalize("NFD", level)}
     ordered = pd.Series(sorted(spellings), dtype="str")
-    style = Style(pd.DataFrame(), None)
-    if isinstance(coding, CategoryCoding):
-        codes = coding.encode(column, ordered, style)[0]
+    locale = Locale(pd.DataFrame(), None)
+    if isinstance(coding, CategoryEncoder):
+        codes = coding.encode(column, ordered, locale)[0]
     else:
-        codes = column.read(ordered, style).values
+        codes = column.read(ordered, locale).values
     # Rare labels get the default, so they stay out. The runtime refuses an empty table.
     kept = ~np.isclose(codes, other, 0, 0, equal_nan=True) | (ordered == "").to_numpy()
     return ordered[kept].tolist(), codes[kept]
 
 
-def feed_of(encoder: Encoder, table: pd.DataFrame, options: Any = None) -> Feed:
+def feed_of(encoder: TableEncoder, table: pd.DataFrame, options: Any = None) -> Feed:
     """A table's cells, as a caller of the graph would pass them."""
-    feed, style = {}, Style(table, options)
-    columns = zip(encoder.schema.columns, encoder.codings, encoder.schema.cells(table), strict=True)
+    feed, locale = {}, Locale(table, options)
+    columns = zip(
+        encoder.schema.columns, encoder.encoders, encoder.schema.cells(table), strict=True
+    )
     for column, coding, cells in columns:
-        if column.type == "number" and isinstance(coding, NumberCoding):
+        if column.type == "number" and isinstance(coding, NumberEncoder):
             precise = coding.origin or column in encoder.subtracted.columns
             with np.errstate(over="ignore"):
-                values = column.parse(cells, style).astype(np.float64 if precise else np.float32)
+                values = column.parse(cells, locale).astype(np.float64 if precise else np.float32)
         else:
             values = arrow_text(table[column.name]).fill_null("").to_numpy()
         feed[column.name] = values.reshape(-1, 1)
     return feed
 
 
-def with_awkward_rows(encoder: Encoder, real: Feed) -> Feed:
+def with_awkward_rows(encoder: TableEncoder, real: Feed) -> Feed:
     """The real rows, then made-up ones, then copies with missing, unseen and marked values."""
     random, feed = np.random.default_rng(0), {}
-    for column, coding in zip(encoder.schema.columns, encoder.codings, strict=True):
+    for column, coding in zip(encoder.schema.columns, encoder.encoders, strict=True):
         usual = [coding.example(share) for share in random.random(_MADE_UP_ROWS)]
         if column.type == "number":
             odd = [np.nan, 0, 3 * max(usual), *column.markers]
@@ -213,3 +214,8 @@ def with_awkward_rows(encoder: Encoder, real: Feed) -> Feed:
             copies[changed] = random.choice(np.array(odd, cells.dtype), changed.sum())
         feed[column.name] = np.concatenate([cells, copies, np.array(odd[:1], cells.dtype)])[:, None]
     return feed
+
+
+def finite(x: Tensor) -> Tensor:
+    """Infinite float32 values become missing."""
+    return x.replace(x.then("IsInf"), np.float32(np.nan))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from automl.deploy.onnx import trees
-from automl.deploy.onnx.graph import ML, Tensor
+from automl.deploy.onnx.graph import ML, Tensor, finite
 from automl.families import Predictor
 from automl.families.tabular.baseline import Constant
 from automl.families.tabular.kernel_ridge import KernelRidge
@@ -16,31 +16,26 @@ from automl.families.tabular.linear import Linear
 from automl.families.tabular.naive_bayes import NaiveBayes
 from automl.families.tabular.nearest_neighbours import Neighbours
 from automl.families.tabular.neural_network import NeuralNetwork
-from automl.families.tabular.pipeline import Prepared
+from automl.families.tabular.pipeline import Pipeline
 from automl.families.tabular.trees import Trees
 from automl.features.design import Design
 from automl.features.interactions import Crosses, Selection, Step
 from automl.features.target_encoding import KEYS_PER_COLUMN, GroupMeans, KeyedMeans, ValueMeans
-from automl.storage.archive import Part, parts_in
+from automl.storage.archive import Component, components_in
 
 _OPERATORS = ("Add", "Sub", "Mul", "Div")  # in the order of Crosses.pairs
 
 
-def convert(part: Part, x: Tensor) -> Tensor:
+def convert(part: Component, x: Tensor) -> Tensor:
     return _CONVERTERS[type(part)](part, x)
 
 
 def converts(predictor: Predictor) -> bool:
-    kinds = {type(part) for part in parts_in(predictor) if isinstance(part, Predictor | Step)}
+    kinds = {type(part) for part in components_in(predictor) if isinstance(part, Predictor | Step)}
     return kinds <= _CONVERTERS.keys()
 
 
-def finite(x: Tensor) -> Tensor:
-    """Infinite float32 values become missing."""
-    return x.replace(x.then("IsInf"), np.float32(np.nan))
-
-
-def _prepared(prepared: Prepared, x: Tensor) -> Tensor:
+def _prepared(prepared: Pipeline, x: Tensor) -> Tensor:
     for step in prepared.steps:
         x = convert(step, x)
     outputs = convert(prepared.predictor, x)
@@ -179,7 +174,7 @@ def _neighbours(model: Neighbours, x: Tensor) -> Tensor:
 
 
 _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
-    Prepared: _prepared,
+    Pipeline: _prepared,
     Selection: lambda selection, x: x.take(selection.columns),
     Crosses: _crosses,
     GroupMeans: _group_means,

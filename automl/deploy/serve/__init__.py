@@ -38,14 +38,14 @@ def too_large(max_bytes: int) -> Response:
 
 def build_app(model: Model, health: dict[str, Any], pool: Executor, max_bytes: int) -> FastAPI:
     """`health` is read at each request. The key is checked before this app is reached."""
-    messages, card = Messages(interface_of(model)), model.card
+    messages, metadata = Messages(interface_of(model)), model.metadata
     request_schema = messages.request.json_schema(ref_template=_SCHEMAS)
     row_schemas = request_schema.pop("$defs")
     # The documentation pages would load their scripts from another site.
     app = FastAPI(
         title="automl",
         version=health["model"],
-        description=f"A {card.task} model.",
+        description=f"A {metadata.task} model.",
         docs_url=None,
         redoc_url=None,
     )

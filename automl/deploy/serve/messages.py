@@ -25,7 +25,7 @@ from automl.errors import AutoMLError, DataError
 from automl.model.interface import Input, Interface
 from automl.schema.cells import BOOLEAN_WORDS
 from automl.schema.columns import Column
-from automl.schema.locale import Style
+from automl.schema.locale import Locale
 
 MAX_ROWS = 100_000
 _SHOWN_PROBLEMS = 20
@@ -168,11 +168,11 @@ def _about_cell(table: str, row: int, column: str, message: str) -> Problem:
 
 def _unreadable(name: str, table: Input, rows: pd.DataFrame) -> list[Problem]:
     """For each column, the first row that the model cannot read."""
-    style, problems = Style(rows, None), []
+    locale, problems = Locale(rows, None), []
 
     def fault(column: Column, count: int) -> str:
         try:
-            column.parse(rows[column.name].iloc[:count], style)
+            column.parse(rows[column.name].iloc[:count], locale)
         except DataError as error:
             return str(error)
         return ""

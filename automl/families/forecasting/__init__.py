@@ -7,9 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from automl.families import Family, Params, Predictor, Shape, Stage
-from automl.timeseries.panel import Origins, known_mean
+from automl.timeseries.panel import Cutoffs, known_mean
 
-FEWEST_VALUES = 5  # a series with fewer is forecast by their mean
+MIN_VALUES = 5  # a series with fewer is forecast by their mean
 BATCH_CELLS = 1_000_000
 
 
@@ -17,8 +17,8 @@ BATCH_CELLS = 1_000_000
 class Training:
     """One fit's data. Nothing after `history` may be learned from."""
 
-    history: Origins
-    validation: Origins
+    history: Cutoffs
+    validation: Cutoffs
     weights: np.ndarray  # for each of `history`: how much an error of one unit counts
     squared: bool  # whether errors are squared, so that the mean is wanted and not the median
     seed: int
@@ -29,13 +29,13 @@ class Training:
 class PanelShape(Shape):
     """`rows` counts steps of history, `columns` covariates and `outputs` the horizon."""
 
-    origins: int = 0  # forecasts that one fit makes
+    cutoffs: int = 0  # forecasts that one fit makes
     seasons: tuple[int, ...] = (1,)
     zero_share: float = 0.0
 
     def cells(self, context: int) -> float:
         """Values read by forecasts that each look back over `context` steps."""
-        return self.origins * min(context, 1.5 * self.rows / self.series)
+        return self.cutoffs * min(context, 1.5 * self.rows / self.series)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class LocalFamily(Family):
 class Forecast(Predictor):
     """Maps origins to their forecasts, in one column: each origin's steps, then the next's."""
 
-    def forecast(self, origins: Origins) -> np.ndarray:
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
         """(origins, horizon), with NaN where the model has nothing to say."""
         raise NotImplementedError
 
@@ -56,34 +56,34 @@ class Forecast(Predictor):
     def keeps_training_rows(self) -> bool:
         return True  # the forecaster keeps the history that its members read
 
-    def context(self, origins: Origins) -> int:
+    def context(self, cutoffs: Cutoffs) -> int:
         """Roughly how many values one forecast holds in memory."""
-        return min(int(origins.lengths.max()), 1000)
+        return min(int(cutoffs.lengths.max()), 1000)
 
-    def predict(self, inputs: Origins) -> np.ndarray:
+    def predict(self, inputs: Cutoffs) -> np.ndarray:
         size = BATCH_CELLS // (self.context(inputs) + inputs.panel.horizon)
         with np.errstate(all="ignore"):
             return settle(inputs, np.vstack([self.forecast(part) for part in inputs.batches(size)]))
 
-    def stage(self, validation: Origins) -> Stage:
+    def stage(self, validation: Cutoffs) -> Stage:
         return Stage(
             self.predict(validation) if len(validation) else np.empty((0, 1)), lambda: self
         )
 
 
-def settle(origins: Origins, forecasts: np.ndarray) -> np.ndarray:
+def settle(cutoffs: Cutoffs, forecasts: np.ndarray) -> np.ndarray:
     """Put a series' own recent mean where a model cannot be trusted, and keep to its sign."""
     forecasts = forecasts.astype(np.float64)
-    plain = (origins.observed < FEWEST_VALUES) | origins.constant
+    plain = (cutoffs.observed < MIN_VALUES) | cutoffs.constant
     plain |= ~np.isfinite(forecasts).all(axis=1)
-    forecasts[plain] = known_mean(origins.take(plain).history(FEWEST_VALUES))[:, None]
-    return np.maximum(forecasts, origins.floor[:, None]).reshape(-1, 1)
+    forecasts[plain] = known_mean(cutoffs.take(plain).history(MIN_VALUES))[:, None]
+    return np.maximum(forecasts, cutoffs.floor[:, None]).reshape(-1, 1)
 
 
 def local_family(
     model: Callable[..., Forecast],
     seconds: Callable[[PanelShape, Params], float],
-    objection: Callable[[PanelShape], str | None] = lambda shape: None,
+    reason_unsupported: Callable[[PanelShape], str | None] = lambda shape: None,
     needs: tuple[str, ...] = (),
 ) -> LocalFamily:
     """The family of a model whose fields are its parameters."""
@@ -91,7 +91,7 @@ def local_family(
     def fit(data: Training, params: Params) -> Iterator[Stage]:
         yield model(**params).stage(data.validation)
 
-    return LocalFamily(fit, cast(Any, seconds), cast(Any, objection), needs=needs)
+    return LocalFamily(fit, cast(Any, seconds), cast(Any, reason_unsupported), needs=needs)
 
 
 def reading_seconds(shape: PanelShape, params: Params) -> float:

@@ -10,10 +10,10 @@ from automl.families import Family, Params, Stage
 from automl.families.forecasting import Forecast, PanelShape, Training
 from automl.features.lags import LOG_KNEE
 from automl.runtime import ignoring_warnings
-from automl.timeseries.panel import Origins
+from automl.timeseries.panel import Cutoffs
 
-MOST_SERIES = 100
-MOST_COVARIATES = 20
+MAX_SERIES = 100
+MAX_COVARIATES = 20
 LONGEST_SEASONAL_AVERAGE = 12  # each step of a season adds a state to the Kalman filter
 CONTEXT = 400
 
@@ -30,14 +30,14 @@ class ARIMA(Forecast):
     # By series number. A series that came after the sweep is fitted when it is forecast.
     fitted: dict[str, list[float]] = field(default_factory=dict)
     max_context: int = CONTEXT
-    max_covariates: int = MOST_COVARIATES
+    max_covariates: int = MAX_COVARIATES
     max_seasonal_average: int = LONGEST_SEASONAL_AVERAGE
     log_knee: float = LOG_KNEE
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        return np.array([self.run(origin)[0] for origin in origins.batches(1)])
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        return np.array([self.run(origin)[0] for origin in cutoffs.batches(1)])
 
-    def run(self, origin: Origins) -> tuple[np.ndarray, list[float]]:
+    def run(self, origin: Cutoffs) -> tuple[np.ndarray, list[float]]:
         """One origin's forecast, and the coefficients behind it; NaN if the model breaks down."""
         panel = origin.panel
         season = panel.seasons[0] if self.seasonal else 1
@@ -109,11 +109,11 @@ def fit(data: Training, params: Params) -> Iterator[Stage]:
 def _seconds(shape: PanelShape, params: Params) -> float:
     states = max(params["p"], params["q"]) + params["seasonal"] * min(shape.seasons[0], 12)
     run = 0.001 + min(shape.rows / shape.series, CONTEXT) * (2e-6 + 3e-8 * states**2)
-    return 0.3 + shape.series * 25 * (params["p"] + params["q"] + 1) * run + shape.origins * 4 * run
+    return 0.3 + shape.series * 25 * (params["p"] + params["q"] + 1) * run + shape.cutoffs * 4 * run
 
 
-def _objection(shape: PanelShape) -> str | None:
-    return f"it is too slow for over {MOST_SERIES} series" if shape.series > MOST_SERIES else None
+def _reason_unsupported(shape: PanelShape) -> str | None:
+    return f"it is too slow for over {MAX_SERIES} series" if shape.series > MAX_SERIES else None
 
 
-ARIMA_FAMILY = Family(fit, *cast(Any, (_seconds, _objection)))
+ARIMA_FAMILY = Family(fit, *cast(Any, (_seconds, _reason_unsupported)))

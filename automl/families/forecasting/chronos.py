@@ -13,7 +13,7 @@ import numpy as np
 from automl.errors import StorageError, require_extra
 from automl.families import Params
 from automl.families.forecasting import Forecast, PanelShape, local_family
-from automl.timeseries.panel import Origins
+from automl.timeseries.panel import Cutoffs
 
 NEEDS = ("pretrained", "chronos", "torch")
 # Millions of weights. A stored model names only a size and a commit, and no other repository.
@@ -27,16 +27,16 @@ class Chronos(Forecast):
     revision: str | None = None  # the commit of the weights; None is the newest
     max_context: int = LONGEST_CONTEXT
 
-    def context(self, origins: Origins) -> int:
+    def context(self, cutoffs: Cutoffs) -> int:
         return 4 * LONGEST_CONTEXT
 
-    def forecast(self, origins: Origins) -> np.ndarray:
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
         pipeline = _pipeline(self.size, self.revision)
         import torch
 
-        length = min(self.max_context, int(origins.lengths.max()))
-        history = torch.tensor(origins.history(length, origins.panel.values), dtype=torch.float32)
-        quantiles, _ = pipeline.predict_quantiles(history, origins.panel.horizon, [0.5])
+        length = min(self.max_context, int(cutoffs.lengths.max()))
+        history = torch.tensor(cutoffs.history(length, cutoffs.panel.values), dtype=torch.float32)
+        quantiles, _ = pipeline.predict_quantiles(history, cutoffs.panel.horizon, [0.5])
         return quantiles[:, :, 0].numpy()
 
 
@@ -80,7 +80,7 @@ def _repository(size: str) -> Iterator[str]:
 
 def _seconds(shape: PanelShape, params: Params) -> float:
     return 6 + SIZES[params["size"]] * (
-        1.5e-6 * shape.cells(LONGEST_CONTEXT) + 4e-5 * shape.origins
+        1.5e-6 * shape.cells(LONGEST_CONTEXT) + 4e-5 * shape.cutoffs
     )
 
 

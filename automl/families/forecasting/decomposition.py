@@ -6,7 +6,7 @@ import numpy as np
 
 from automl.families import Params
 from automl.families.forecasting import Forecast, PanelShape, local_family
-from automl.timeseries.panel import Origins, known_mean
+from automl.timeseries.panel import Cutoffs, known_mean
 
 # A season counts if its autocorrelation is significant at 90%, as in the M3 and M4 benchmarks.
 CRITICAL_VALUE = 1.645
@@ -42,16 +42,16 @@ class Deseasonalised(Forecast):
     memory: float = 1.0
     cycles: int = 20
 
-    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
+    def extend(self, adjusted: np.ndarray, cutoffs: Cutoffs) -> np.ndarray:
         raise NotImplementedError
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        seasons, horizon = origins.panel.seasons, origins.panel.horizon
-        length = min(smoothing_context(seasons, self.cycles), int(origins.lengths.max()))
-        history = origins.history(length)
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        seasons, horizon = cutoffs.panel.seasons, cutoffs.panel.horizon
+        length = min(smoothing_context(seasons, self.cycles), int(cutoffs.lengths.max()))
+        history = cutoffs.history(length)
         chosen = {"none": (), "main": seasons[:1], "all": seasons}[self.season]
         seasonality = decompose(history, chosen, horizon, self.form, self.memory)
-        return seasonality.restore(self.extend(seasonality.remove(history), origins))
+        return seasonality.restore(self.extend(seasonality.remove(history), cutoffs))
 
 
 def decompose(
@@ -114,12 +114,12 @@ ALPHAS = np.linspace(0.04, 1, 25, dtype=np.float32)[:, None]
 class Theta(Deseasonalised):
     theta: float = 2.0  # the slope counts 1 - 1 / theta times
 
-    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
+    def extend(self, adjusted: np.ndarray, cutoffs: Cutoffs) -> np.ndarray:
         level, alpha = _smooth(adjusted)
         count = (~np.isnan(adjusted)).sum(axis=1)
         lag = (1 - (1 - alpha) ** count) / alpha
         drift = (1 - 1 / self.theta) * slope(adjusted)
-        steps = np.arange(origins.panel.horizon) + lag[:, None]
+        steps = np.arange(cutoffs.panel.horizon) + lag[:, None]
         return level[:, None] + drift[:, None] * steps
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from automl.families import Params
 from automl.families.forecasting import PanelShape, local_family
 from automl.families.forecasting.decomposition import Deseasonalised, slope, smoothing_context
-from automl.timeseries.panel import Origins, known_mean
+from automl.timeseries.panel import Cutoffs, known_mean
 
 ALPHAS = (0.02, 0.07, 0.15, 0.25, 0.4, 0.6, 0.8, 0.99)
 # The share of the level's correction that goes to the trend, and the trend's damping.
@@ -29,19 +29,19 @@ _CACHED_STATES = 30_000
 class ETS(Deseasonalised):
     trend: str = "auto"
 
-    def extend(self, adjusted: np.ndarray, origins: Origins) -> np.ndarray:
+    def extend(self, adjusted: np.ndarray, cutoffs: Cutoffs) -> np.ndarray:
         centre = known_mean(adjusted)[:, None]
         scale = known_mean(np.abs(adjusted - centre))[:, None] + 1e-9 * np.abs(centre)
         adjusted = (adjusted - centre) / scale
-        season = 1 if self.season == "none" else origins.panel.seasons[0]
+        season = 1 if self.season == "none" else cutoffs.panel.seasons[0]
         rates = _grid(self.trend, season > 1)
         size = _CACHED_STATES // len(rates)
-        forecasts = np.empty((len(origins), origins.panel.horizon))
+        forecasts = np.empty((len(cutoffs), cutoffs.panel.horizon))
         # Series of like length go together, so that little time is spent before they begin.
-        order = np.argsort(origins.lengths, kind="stable")
+        order = np.argsort(cutoffs.lengths, kind="stable")
         for rows in np.split(order, range(size, len(order), size)):
-            batch = adjusted[rows, -origins.lengths[rows].max() :]
-            forecasts[rows] = _averaged(batch, rates, season, origins.panel.horizon)
+            batch = adjusted[rows, -cutoffs.lengths[rows].max() :]
+            forecasts[rows] = _averaged(batch, rates, season, cutoffs.panel.horizon)
         return centre + scale * forecasts
 
 

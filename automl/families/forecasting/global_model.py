@@ -10,18 +10,18 @@ import numpy as np
 from automl.errors import DataError
 from automl.families import Family, Params, Stage
 from automl.families.forecasting import Forecast, PanelShape, Training, settle
-from automl.features.lags import Decoder, Recipe, Windows, features
+from automl.features.lags import Decoder, Windows, WindowSpec, features
 from automl.schema.cells import evenly_spaced
-from automl.storage.archive import Part
-from automl.timeseries.panel import Origins, known_mean, spans
+from automl.storage.archive import Component
+from automl.timeseries.panel import Cutoffs, known_mean, spans
 
-FEWEST_EXAMPLES = 20
-MOST_CELLS = 30_000_000  # in the table of examples, and in the windows read to make it
+MIN_EXAMPLES = 20
+MAX_CELLS = 30_000_000  # in the table of examples, and in the windows read to make it
 STEPS_PER_ORIGIN = 4  # in the direct layout, unless there is room for more
 _CACHED_CELLS = 150_000
 
 
-class Learner(Part):
+class Learner(Component):
     def outputs(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -42,7 +42,7 @@ Learn = Callable[
 
 
 @dataclass
-class Standardiser(Part):
+class StandardScaler(Component):
     """Centres and scales inputs for the learners that need it; an unknown one becomes average."""
 
     centre: np.ndarray
@@ -64,21 +64,21 @@ class Standardiser(Part):
 
 
 @dataclass
-class Pooled(Forecast):
-    recipe: Recipe
+class GlobalModel(Forecast):
+    recipe: WindowSpec
     waves: bool
     learner: Learner
 
-    def context(self, origins: Origins) -> int:
-        return self.recipe.context + 10 * origins.panel.horizon
+    def context(self, cutoffs: Cutoffs) -> int:
+        return self.recipe.context + 10 * cutoffs.panel.horizon
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        windows = Windows.cut(origins, self.recipe)
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        windows = Windows.cut(cutoffs, self.recipe)
         if self.recipe.layout != "recursive":
-            return self._forecast(windows, origins.panel.horizon)
+            return self._forecast(windows, cutoffs.panel.horizon)
         steps = []
-        for _ in range(origins.panel.horizon):
-            steps.append(np.maximum(self._forecast(windows, 1)[:, 0], origins.floor))
+        for _ in range(cutoffs.panel.horizon):
+            steps.append(np.maximum(self._forecast(windows, 1)[:, 0], cutoffs.floor))
             windows = windows.advance(steps[-1])
         return np.column_stack(steps)
 
@@ -87,7 +87,7 @@ class Pooled(Forecast):
         return decoder(self.learner.outputs(x).reshape(-1, horizon))
 
 
-def pooled_family(
+def global_family(
     learn: Learn, waves: bool, seconds: Callable[[float, float, PanelShape, Params], float]
 ) -> Family:
     """`seconds(rows, columns, shape, params)` estimates the learner's part of a fit."""
@@ -95,13 +95,13 @@ def pooled_family(
     def fit(data: Training, params: Params) -> Iterator[Stage]:
         panel, validation = data.history.panel, data.validation
         length = int(np.quantile(data.history.lengths, 0.75))
-        recipe = Recipe.of(params, panel.seasons, panel.horizon, length)
+        recipe = WindowSpec.of(params, panel.seasons, panel.horizon, length)
         examples = _examples(data, recipe, waves, params)
         at_once = len(validation) > 0 and recipe.layout != "recursive"
         x, decoder = _all_inputs(validation, recipe, waves) if at_once else (examples.x[:0], None)
 
-        def freeze(learner: Callable[[], Learner]) -> Pooled:
-            return Pooled(recipe, waves, learner())
+        def freeze(learner: Callable[[], Learner]) -> GlobalModel:
+            return GlobalModel(recipe, waves, learner())
 
         stages = learn(examples, x, data, params)
         if recipe.layout == "recursive":
@@ -117,26 +117,30 @@ def pooled_family(
                 yield Stage(settle(validation, forecasts), partial(freeze, learner))
 
     def whole_seconds(shape: PanelShape, params: Params) -> float:
-        recipe = Recipe.of(params, shape.seasons, shape.outputs, shape.rows // shape.series)
+        recipe = WindowSpec.of(params, shape.seasons, shape.outputs, shape.rows // shape.series)
         columns = 40 + 15 * len(recipe.seasons) + 8 * shape.columns
         rows = shape.rows * (shape.outputs if recipe.layout == "direct" else 1)
         if recipe.layout == "window":
             columns = 30 + recipe.lags + shape.outputs * (2 + shape.columns)
-        rows = min(rows, params["rows"], MOST_CELLS // columns)
+        rows = min(rows, params["rows"], MAX_CELLS // columns)
         cut = min(rows / (STEPS_PER_ORIGIN if recipe.layout == "direct" else 1), shape.rows)
-        cells = min(cut * recipe.context, MOST_CELLS) + rows * columns
+        cells = min(cut * recipe.context, MAX_CELLS) + rows * columns
         repeats = 2 * shape.outputs if recipe.layout == "recursive" else 1
-        cells += shape.origins * repeats * recipe.context
-        cells += shape.origins * (shape.outputs * columns if recipe.layout != "window" else columns)
+        cells += shape.cutoffs * repeats * recipe.context
+        cells += shape.cutoffs * (shape.outputs * columns if recipe.layout != "window" else columns)
         return 0.05 + 2.5e-8 * cells + seconds(rows, columns, shape, params)
 
-    def hurry(shape: PanelShape, params: Params, speed_up: float) -> Params:
+    def scale_to_budget(shape: PanelShape, params: Params, speed_up: float) -> Params:
         return {**params, "rows": max(int(params["rows"] / speed_up), 5000)}
 
-    def objection(shape: PanelShape) -> str | None:
-        return "there is too little history" if shape.rows < 3 * FEWEST_EXAMPLES else None
+    def reason_unsupported(shape: PanelShape) -> str | None:
+        return "there is too little history" if shape.rows < 3 * MIN_EXAMPLES else None
 
-    estimates: Any = {"seconds": whole_seconds, "objection": objection, "hurry": hurry}
+    estimates: Any = {
+        "seconds": whole_seconds,
+        "reason_unsupported": reason_unsupported,
+        "scale_to_budget": scale_to_budget,
+    }
     return Family(fit, **estimates, patience=8, stoppable=True)
 
 
@@ -157,9 +161,9 @@ def _inputs(windows: Windows, steps: np.ndarray, waves: bool) -> tuple[np.ndarra
     return features(windows, steps, anchor, waves), windows.decoder(anchor)
 
 
-def _all_inputs(origins: Origins, recipe: Recipe, waves: bool) -> tuple[np.ndarray, Decoder]:
-    steps = np.arange(origins.panel.horizon)
-    batches = origins.batches(_batch_size(recipe))
+def _all_inputs(cutoffs: Cutoffs, recipe: WindowSpec, waves: bool) -> tuple[np.ndarray, Decoder]:
+    steps = np.arange(cutoffs.panel.horizon)
+    batches = cutoffs.batches(_batch_size(recipe))
     x, decoders = zip(
         *(_inputs(Windows.cut(b, recipe), steps, waves) for b in batches), strict=True
     )
@@ -168,39 +172,39 @@ def _all_inputs(origins: Origins, recipe: Recipe, waves: bool) -> tuple[np.ndarr
     return np.vstack(x), Decoder(offset, scale, knee, recipe.limit)
 
 
-def _batch_size(recipe: Recipe) -> int:
+def _batch_size(recipe: WindowSpec) -> int:
     return int(np.clip(_CACHED_CELLS // recipe.context, 200, 1000))
 
 
 @np.errstate(all="ignore")
-def _examples(data: Training, recipe: Recipe, waves: bool, params: Params) -> Examples:
+def _examples(data: Training, recipe: WindowSpec, waves: bool, params: Params) -> Examples:
     history, random = data.history, np.random.default_rng(data.seed)
     horizon = 1 if recipe.layout == "recursive" else history.panel.horizon
     columns = _inputs(Windows.cut(history.take(slice(1)), recipe), np.arange(horizon), waves)[0]
-    rows = min(params["rows"], MOST_CELLS // columns.shape[1])
+    rows = min(params["rows"], MAX_CELLS // columns.shape[1])
     per_origin = min(STEPS_PER_ORIGIN, horizon) if recipe.layout == "direct" else 1
-    most = min(rows // per_origin, MOST_CELLS // recipe.context)
+    most = min(rows // per_origin, MAX_CELLS // recipe.context)
     owners, lengths = _sample(history, recipe, most, params["recency"], random)
     if recipe.layout == "direct":
         per_origin = min(rows // max(len(owners), 1), horizon)
     size, parts = _batch_size(recipe), []
     for start in range(0, len(owners), size):
         owner, length = owners[start : start + size], lengths[start : start + size]
-        origins = Origins(history.panel, history.series[owner], length)
+        cutoffs = Cutoffs(history.panel, history.series[owner], length)
         steps = np.arange(horizon)
         if recipe.layout == "direct":
             # Evenly spaced from a random start, so that every step is learned alike.
             steps = ((np.arange(per_origin) + random.random()) * horizon / per_origin).astype(int)
-        windows = Windows.cut(origins, recipe)
+        windows = Windows.cut(cutoffs, recipe)
         anchor = windows.anchor(steps)
         allowed = steps < (history.lengths[owner] - length)[:, None]
-        y = windows.targets(np.where(allowed, origins.answers()[:, steps], np.nan).T, anchor).T
+        y = windows.targets(np.where(allowed, cutoffs.answers()[:, steps], np.nan).T, anchor).T
         weights = np.nan_to_num(windows.decoder(anchor).slope * data.weights[owner, None] + 0 * y)
         x = features(windows, steps, anchor, waves)
         y, weights = y.reshape(len(x), -1), weights.reshape(len(x), -1)
         useful = weights.any(axis=1)
         parts.append((x[useful], np.nan_to_num(y[useful]), weights[useful]))
-    if sum(len(part[0]) for part in parts) < FEWEST_EXAMPLES:
+    if sum(len(part[0]) for part in parts) < MIN_EXAMPLES:
         raise DataError("Too little of the history varies for a global model to learn from.")
     x, y, weights = (np.vstack(arrays) for arrays in zip(*parts, strict=True))
     weights = np.minimum(weights, np.quantile(weights[weights > 0][:200_000], 0.98))
@@ -209,7 +213,7 @@ def _examples(data: Training, recipe: Recipe, waves: bool, params: Params) -> Ex
 
 
 def _sample(
-    history: Origins, recipe: Recipe, most: int, recency: float, random: np.random.Generator
+    history: Cutoffs, recipe: WindowSpec, most: int, recency: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Earlier origins, shuffled, as rows of `history` and lengths. Recent ones are likelier."""
     shortest = min(max(recipe.span + 3, *recipe.short_seasons, 0), recipe.context // 3 + 1)

@@ -9,7 +9,12 @@ import numpy as np
 
 from automl.families import Params
 from automl.families.forecasting import PanelShape, Training
-from automl.families.forecasting.global_model import Examples, Learner, Standardiser, pooled_family
+from automl.families.forecasting.global_model import (
+    Examples,
+    Learner,
+    StandardScaler,
+    global_family,
+)
 from automl.families.tabular.lightgbm import Booster, boost
 from automl.families.tabular.neural_network import Network, batch_size, train_network
 
@@ -18,7 +23,7 @@ PASSES = 4
 
 @dataclass
 class Ridge(Learner):
-    standardise: Standardiser
+    standardise: StandardScaler
     coefficients: np.ndarray  # the intercepts are the last row
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
@@ -28,7 +33,7 @@ class Ridge(Learner):
 def _learn_linear(
     examples: Examples, valid: np.ndarray, data: Training, params: Params
 ) -> Iterator[tuple[np.ndarray, Callable[[], Learner]]]:
-    standardise = Standardiser.fit(examples.x)
+    standardise = StandardScaler.fit(examples.x)
     x = np.pad(standardise(examples.x), ((0, 0), (0, 1)), constant_values=1)
     known = examples.weights > 0
     y, weights = examples.y, examples.weights.mean(axis=1)
@@ -53,7 +58,7 @@ def _linear_seconds(rows: float, columns: float, shape: PanelShape, params: Para
 
 
 LINEAR_FAMILY = replace(
-    pooled_family(_learn_linear, True, _linear_seconds), stoppable=False
+    global_family(_learn_linear, True, _linear_seconds), stoppable=False
 )  # it has a single stage
 
 
@@ -108,16 +113,16 @@ def _lightgbm_seconds(rows: float, columns: float, shape: PanelShape, params: Pa
     used, leaves = columns * params["feature_fraction"], min(params["num_leaves"], rows / 20)
     per_round = rows * (3e-8 + 1.2e-9 * used) + leaves * used * 5e-7
     return 2e-8 * rows * columns + params["rounds"] * (
-        per_round + 3e-8 * shape.origins * shape.outputs
+        per_round + 3e-8 * shape.cutoffs * shape.outputs
     )
 
 
-LIGHTGBM_FAMILY = pooled_family(_learn_lightgbm, False, _lightgbm_seconds)
+LIGHTGBM_FAMILY = global_family(_learn_lightgbm, False, _lightgbm_seconds)
 
 
 @dataclass
 class Perceptron(Learner):
-    standardise: Standardiser
+    standardise: StandardScaler
     network: Network
     scale: float
 
@@ -128,7 +133,7 @@ class Perceptron(Learner):
 def _learn_neural_network(
     examples: Examples, valid: np.ndarray, data: Training, params: Params
 ) -> Iterator[tuple[np.ndarray, Callable[[], Learner]]]:
-    standardise = Standardiser.fit(examples.x)
+    standardise = StandardScaler.fit(examples.x)
     scale = float(np.average(np.abs(examples.y), weights=examples.weights)) or 1.0
     valid = standardise(valid)
     networks = train_network(
@@ -151,10 +156,10 @@ def _neural_network_seconds(
     width, whole = params["width"], params["layout"] == "window"
     weights = (columns + (params["depth"] - 1) * width + whole * shape.outputs) * width
     steps = 20 * min(params["stages"], 6) * (7 / 6) ** max(params["stages"] - 6, 0)
-    checks = params["stages"] * shape.origins * (1 if whole else shape.outputs)
+    checks = params["stages"] * shape.cutoffs * (1 if whole else shape.outputs)
     return steps * (2e-4 + weights * (batch_size(int(rows)) + 1.5 * width) * 1e-10) + (
         checks * weights * 4e-11
     )
 
 
-NEURAL_NETWORK_FAMILY = pooled_family(_learn_neural_network, True, _neural_network_seconds)
+NEURAL_NETWORK_FAMILY = global_family(_learn_neural_network, True, _neural_network_seconds)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from automl.families.forecasting import Forecast, PanelShape, local_family, reading_seconds
-from automl.timeseries.panel import Origins, known_mean, known_median
+from automl.timeseries.panel import Cutoffs, known_mean, known_median
 
 
 @dataclass
 class Naive(Forecast):
-    def forecast(self, origins: Origins) -> np.ndarray:
-        return np.repeat(origins.history(1), origins.panel.horizon, axis=1)
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        return np.repeat(cutoffs.history(1), cutoffs.panel.horizon, axis=1)
 
 
 NAIVE_FAMILY = local_family(Naive, reading_seconds)
@@ -19,14 +19,14 @@ NAIVE_FAMILY = local_family(Naive, reading_seconds)
 
 @dataclass
 class SeasonalNaive(Forecast):
-    def context(self, origins: Origins) -> int:
-        return origins.panel.seasons[0]
+    def context(self, cutoffs: Cutoffs) -> int:
+        return cutoffs.panel.seasons[0]
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        season = origins.panel.seasons[0]
-        last_season = origins.history(season)
-        repeated = last_season[:, np.arange(origins.panel.horizon) % season]
-        return np.where(origins.lengths[:, None] < season, last_season[:, -1:], repeated)
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        season = cutoffs.panel.seasons[0]
+        last_season = cutoffs.history(season)
+        repeated = last_season[:, np.arange(cutoffs.panel.horizon) % season]
+        return np.where(cutoffs.lengths[:, None] < season, last_season[:, -1:], repeated)
 
 
 SEASONAL_NAIVE_FAMILY = local_family(SeasonalNaive, reading_seconds)
@@ -37,15 +37,15 @@ class Drift(Forecast):
     seasonal: bool = False
     cycles: int = 100  # the steps, or seasons, over which the change is averaged
 
-    def context(self, origins: Origins) -> int:
-        lag = origins.panel.seasons[0] if self.seasonal else 1
-        return max(min(lag * (self.cycles + 1), int(origins.lengths.max())), lag + 1)
+    def context(self, cutoffs: Cutoffs) -> int:
+        lag = cutoffs.panel.seasons[0] if self.seasonal else 1
+        return max(min(lag * (self.cycles + 1), int(cutoffs.lengths.max())), lag + 1)
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        lag = origins.panel.seasons[0] if self.seasonal else 1
-        history = origins.history(self.context(origins))
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        lag = cutoffs.panel.seasons[0] if self.seasonal else 1
+        history = cutoffs.history(self.context(cutoffs))
         change = known_mean(history[:, lag:] - history[:, :-lag])
-        cycles, phases = np.divmod(np.arange(origins.panel.horizon), lag)
+        cycles, phases = np.divmod(np.arange(cutoffs.panel.horizon), lag)
         return history[:, phases - lag] + change[:, None] * (cycles + 1)
 
 
@@ -58,20 +58,20 @@ class Average(Forecast):
     season: str = "none"
     cycles: int = 12
 
-    def _lag(self, origins: Origins) -> int:
-        seasons = origins.panel.seasons
+    def _lag(self, cutoffs: Cutoffs) -> int:
+        seasons = cutoffs.panel.seasons
         return {"none": 1, "main": seasons[0], "longest": max(seasons)}[self.season]
 
-    def context(self, origins: Origins) -> int:
-        lag = self._lag(origins)
-        return lag * min(self.cycles, int(origins.lengths.max()) // lag + 1)
+    def context(self, cutoffs: Cutoffs) -> int:
+        lag = self._lag(cutoffs)
+        return lag * min(self.cycles, int(cutoffs.lengths.max()) // lag + 1)
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        lag = self._lag(origins)
-        history = origins.history(self.context(origins))
-        by_phase = history.reshape(len(origins), -1, lag).transpose(0, 2, 1)
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        lag = self._lag(cutoffs)
+        history = cutoffs.history(self.context(cutoffs))
+        by_phase = history.reshape(len(cutoffs), -1, lag).transpose(0, 2, 1)
         typical = known_mean(by_phase, 2) if self.statistic == "mean" else known_median(by_phase)
-        return typical[:, np.arange(origins.panel.horizon) % lag]
+        return typical[:, np.arange(cutoffs.panel.horizon) % lag]
 
 
 AVERAGE_FAMILY = local_family(Average, reading_seconds)
@@ -89,14 +89,14 @@ class Croston(Forecast):
     beta: float = 0.1
     max_context: int = CONTEXT
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        length = min(self.max_context, int(origins.lengths.max()))
-        history = origins.history(length, origins.panel.values)
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        length = min(self.max_context, int(cutoffs.lengths.max()))
+        history = cutoffs.history(length, cutoffs.panel.values)
         seen = ~np.isnan(history)
         demanded = seen & (history != 0)
         size = np.nan_to_num(known_mean(np.where(demanded, history, np.nan)))
         chance = demanded.sum(axis=1) / seen.sum(axis=1)
-        wait, waited = 1 / np.maximum(chance, 1 / self.max_context), np.zeros(len(origins))
+        wait, waited = 1 / np.maximum(chance, 1 / self.max_context), np.zeros(len(cutoffs))
         for value, known, demand in zip(history.T, seen.T, demanded.T, strict=True):
             waited += known
             size = np.where(demand, size + self.alpha * (value - size), size)
@@ -104,13 +104,13 @@ class Croston(Forecast):
             chance += known * self.beta * (demand - chance)
             waited[demand] = 0
         rates = {"tsb": chance, "croston": 1 / wait, "sba": (1 - self.beta / 2) / wait}
-        return np.repeat((size * rates[self.method])[:, None], origins.panel.horizon, axis=1)
+        return np.repeat((size * rates[self.method])[:, None], cutoffs.panel.horizon, axis=1)
 
 
-def _objection(shape: PanelShape) -> str | None:
+def _reason_unsupported(shape: PanelShape) -> str | None:
     return "it is for series with many zeros" if shape.zero_share < 0.05 else None
 
 
 CROSTON_FAMILY = local_family(
-    Croston, lambda shape, params: 0.01 + 4e-8 * shape.cells(CONTEXT), _objection
+    Croston, lambda shape, params: 0.01 + 4e-8 * shape.cells(CONTEXT), _reason_unsupported
 )

@@ -7,11 +7,11 @@ import numpy as np
 from automl.families import Params
 from automl.families.forecasting import Forecast, PanelShape, local_family
 from automl.features.lags import LOG_KNEE
-from automl.timeseries.panel import Origins, known_mean
+from automl.timeseries.panel import Cutoffs, known_mean
 
 BENDS = 6
 LONGEST_CONTEXT = 3000
-MOST_HARMONICS = 12
+MAX_HARMONICS = 12
 LOG_REACH = 1.0
 
 
@@ -23,27 +23,27 @@ class Regression(Forecast):
     penalty: float = 1.0
     bends: int = BENDS
     max_context: int = LONGEST_CONTEXT
-    max_harmonics: int = MOST_HARMONICS
+    max_harmonics: int = MAX_HARMONICS
     log_knee: float = LOG_KNEE
     log_reach: float = LOG_REACH
 
-    def context(self, origins: Origins) -> int:
-        panel = origins.panel
+    def context(self, cutoffs: Cutoffs) -> int:
+        panel = cutoffs.panel
         return _context(panel.seasons, panel.horizon) * 10
 
-    def forecast(self, origins: Origins) -> np.ndarray:
-        panel = origins.panel
+    def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
+        panel = cutoffs.panel
         context = _context(panel.seasons, panel.horizon, self.max_context)
-        length = min(context, int(origins.lengths.max()))
-        history = origins.history(length, panel.values)
+        length = min(context, int(cutoffs.lengths.max()))
+        history = cutoffs.history(length, panel.values)
         knee = self.log_knee * known_mean(np.abs(history))[:, None]
         if self.transform == "log":
             history = np.arcsinh(history / knee)
         centre = known_mean(history)[:, None]
         seen = ~np.isnan(history)
         values = np.nan_to_num(history - centre)
-        reach = np.minimum(origins.lengths, context)[:, None]
-        design, penalties = self._design(origins, length, reach)
+        reach = np.minimum(cutoffs.lengths, context)[:, None]
+        design, penalties = self._design(cutoffs, length, reach)
         before, ahead = design[:, :length], design[:, length:]
         recency = seen * 0.5 ** (np.arange(length)[::-1] / (self.memory * reach))
         weights = recency
@@ -64,9 +64,9 @@ class Regression(Forecast):
         low, high = (f.reduce(history, axis=1, keepdims=True) for f in (np.fmin, np.fmax))
         return knee * np.sinh(np.clip(forecasts, low - self.log_reach, high + self.log_reach))
 
-    def _design(self, origins: Origins, length: int, reach: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _design(self, cutoffs: Cutoffs, length: int, reach: np.ndarray) -> tuple[np.ndarray, ...]:
         """The columns, (origins, steps, columns), and each one's ridge penalty."""
-        panel, count = origins.panel, len(origins)
+        panel, count = cutoffs.panel, len(cutoffs)
         steps = np.arange(-length, panel.horizon)
         time = (steps / reach)[:, :, None]
         bends = np.maximum(time - np.linspace(-1, -0.15, self.bends), 0)
@@ -81,7 +81,7 @@ class Regression(Forecast):
             waves = np.hstack([np.sin(angles), np.cos(angles)]) / np.tile(harmonics, 2) ** 0.5
             blocks.append((waves * (reach >= 1.5 * season)[:, :, None], self.penalty * 0.5))
             earlier = season
-        known = np.concatenate([origins.history(length, panel.known), origins.known_ahead()], 1)
+        known = np.concatenate([cutoffs.history(length, panel.known), cutoffs.known_ahead()], 1)
         known = known - known_mean(known[:, :length])[:, None]
         spread = np.sqrt(known_mean(known[:, :length] ** 2))[:, None]
         known = np.nan_to_num(known / np.where(spread > 1e-6, spread, np.inf)).clip(-8, 8)
@@ -115,7 +115,7 @@ def _context(seasons: tuple[int, ...], horizon: int, longest: int = LONGEST_CONT
 
 
 def _seconds(shape: PanelShape, params: Params) -> float:
-    columns = 8 + 3 * shape.columns + sum(min(m, 3 * MOST_HARMONICS) for m in shape.seasons)
+    columns = 8 + 3 * shape.columns + sum(min(m, 3 * MAX_HARMONICS) for m in shape.seasons)
     cells = shape.cells(_context(shape.seasons, shape.outputs))
     return 0.02 + cells * (columns * (1e-8 + 1e-10 * columns) + 4e-9 * shape.outputs)
 

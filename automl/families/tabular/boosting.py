@@ -77,7 +77,7 @@ def slower(shape: Shape, params: Params) -> Params:
     return {**params, "learning_rate": params["learning_rate"] / 2}
 
 
-def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
     """Learn at a higher rate and, if that is not enough or the table is huge, from a sample."""
     rate = max(params["learning_rate"], min(params["learning_rate"] * speed_up, MAX_LEARNING_RATE))
     hurried = {**params, "learning_rate": float(f"{rate:.2g}")}

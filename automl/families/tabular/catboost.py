@@ -61,7 +61,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         # CatBoost has no output for a class without rows, so each gets one that weighs nothing.
         weights = np.append(np.ones(len(y)) if weights is None else weights, 0 * absent + 1e-6)
         x, y = x.take(np.append(np.arange(len(y)), 0 * absent)), np.append(y, absent)
-    pool = catboost.Pool(x.values.view(), y, weight=weights, thread_count=fold.threads)
+    pool = catboost.Candidates(x.values.view(), y, weight=weights, thread_count=fold.threads)
 
     def freeze(parts: list[Any]) -> Predictor:
         with tempfile.TemporaryDirectory() as folder:
@@ -83,7 +83,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 CATBOOST_FAMILY = Family(
     fit,
     lambda shape, params: 3 * boosting.seconds(shape, params),
-    hurry=boosting.hurry,
+    scale_to_budget=boosting.scale_to_budget,
     slower=boosting.slower,
     patience=2,
     stoppable=True,

@@ -33,7 +33,7 @@ class Estimator(Predictor):
 
     def family(self) -> Family:
         """Fits this estimator anew. Its own parameters are exact; a stored trial's may be text."""
-        return Family(lambda fold, _: _fit(self.native, fold, {}), _seconds, foreign=True)
+        return Family(lambda fold, _: _fit(self.native, fold, {}), _seconds, custom=True)
 
 
 def _predict(estimator: Any, x: np.ndarray, classes: int) -> np.ndarray:
@@ -74,4 +74,4 @@ def _seconds(shape: Shape, params: Params) -> float:
 
 
 def family_of(template: Any) -> Family:
-    return Family(partial(_fit, template), _seconds, foreign=True)
+    return Family(partial(_fit, template), _seconds, custom=True)

@@ -164,9 +164,9 @@ def seconds(shape: Shape, params: Params) -> float:
     return per_stage * (3 if params["focus"] else 1)
 
 
-def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
     rows = min(shape.rows, params["max_rows"]) / (1.1 * speed_up) ** 0.5
     return {**params, "max_rows": max(int(round(rows, -2)), MIN_SAMPLE_ROWS)}
 
 
-KERNEL_RIDGE_FAMILY = Family(fit, seconds, hurry=hurry, patience=1)
+KERNEL_RIDGE_FAMILY = Family(fit, seconds, scale_to_budget=scale_to_budget, patience=1)

@@ -10,7 +10,7 @@ import numpy as np
 from automl.families import Family, Params, Predictor, Shape, Stage
 from automl.families.tabular import Fold, boosting
 from automl.features.matrix import Features
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 if TYPE_CHECKING:
     import lightgbm
@@ -25,7 +25,7 @@ _BINS_OF_CROSSES = 47  # they are many, and time goes with the number of bins
 
 
 @dataclass
-class Booster(Part):
+class Booster(Component):
     """A model in LightGBM's own text format."""
 
     text: bytes
@@ -147,14 +147,14 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         yield Stage(boosting.outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
 
 
-def sized(shape: Shape, params: Params) -> Params:
+def scale_to_data(shape: Shape, params: Params) -> Params:
     growth = max(1, shape.rows / _ROWS_OF_THE_STARTS) ** 0.5
     return {**params, "num_leaves": min(round(params["num_leaves"] * growth), 255)}
 
 
-def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
+def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
     """A sample gets the smaller trees that suit it."""
-    hurried = boosting.hurry(shape, params, speed_up)
+    hurried = boosting.scale_to_budget(shape, params, speed_up)
     leaves = params["num_leaves"]
     suited = round(leaves * (hurried.get("max_rows", shape.rows) / shape.rows) ** 0.5)
     return {**hurried, "num_leaves": max(suited, min(leaves, _USUAL_LEAVES))}
@@ -163,9 +163,9 @@ def hurry(shape: Shape, params: Params, speed_up: float) -> Params:
 LIGHTGBM_FAMILY = Family(
     fit,
     boosting.seconds,
-    hurry=hurry,
+    scale_to_budget=scale_to_budget,
     slower=boosting.slower,
-    sized=sized,
+    scale_to_data=scale_to_data,
     stoppable=True,
     monotone=True,
 )

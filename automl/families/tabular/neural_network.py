@@ -12,14 +12,14 @@ from automl.families import Family, Params, Predictor, Shape, Stage, softmax
 from automl.families.tabular import Fold
 from automl.features.design import Design, in_blocks
 from automl.features.matrix import Features
-from automl.storage.archive import Part
+from automl.storage.archive import Component
 
 MOMENTUM = 0.9
 VARIANCE_MEMORY = 0.99
 MAX_ROTATED_SIZE = 400
 
 
-class RotatedAdam:
+class SOAP:
     """AdamW run in the eigenbasis of the gradients' covariance (SOAP, Vyas et al. 2024).
 
     Tabular inputs are strongly correlated. Rotating them apart lets Adam scale each direction by
@@ -82,7 +82,7 @@ AVERAGE_POWER = 6
 
 
 @dataclass
-class Network(Part):
+class Network(Component):
     """Dense layers with SiLU between them. Each matrix has the bias as its last row."""
 
     layers: list[np.ndarray]
@@ -126,7 +126,7 @@ def train_network(
     sizes = [x.shape[1], *[params["width"]] * params["depth"], y.shape[1]]
     layers = [_initial_layer(random, inputs, outputs) for inputs, outputs in pairwise(sizes)]
     layers[-1] *= 0.1
-    optimisers = [RotatedAdam(layer, params.get("rotate", True)) for layer in layers]
+    optimisers = [SOAP(layer, params.get("rotate", True)) for layer in layers]
     average = [layer.copy() for layer in layers]
     if weights is not None:
         weights = (weights / weights.mean()).astype(np.float32).reshape(len(x), -1)

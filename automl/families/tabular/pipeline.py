@@ -34,7 +34,7 @@ Memo = dict[Any, Any]
 
 
 @dataclass
-class Prepared(Predictor):
+class Pipeline(Predictor):
     """Steps, then a predictor.
 
     With `log_range`, the predictor gives log(target + log_shift), which is clipped to that range.
@@ -68,7 +68,7 @@ def crossable_columns(x: Features) -> np.ndarray:
     return np.flatnonzero((x.levels == 0) & (distinct_counts(x.sample(2000)) > 2))
 
 
-def fit_with_recipe(family: Family, fold: Fold, params: Params, memo: Memo) -> Iterator[Stage]:
+def fit_pipeline(family: Family, fold: Fold, params: Params, memo: Memo) -> Iterator[Stage]:
     """`memo` keeps, between trials on the same training rows, what does not depend on `params`."""
     fold, chain = _add_features(family, fold, params, memo)
     log_range, log_shift = None, 0.0
@@ -82,7 +82,7 @@ def fit_with_recipe(family: Family, fold: Fold, params: Params, memo: Memo) -> I
         log_range = float(fold.y.min() - (0 if log_shift else 1)), float(fold.y.max() + 1)
 
     def freeze(stage: Callable[[], Predictor]) -> Predictor:
-        return Prepared(chain, stage(), log_range, log_shift) if chain or log_range else stage()
+        return Pipeline(chain, stage(), log_range, log_shift) if chain or log_range else stage()
 
     for stage in family.fit(fold, params):
         predictions = _undo_log(stage.predictions, log_range, log_shift)

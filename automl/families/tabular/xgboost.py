@@ -56,7 +56,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 XGBOOST_FAMILY = Family(
     fit,
     boosting.seconds,
-    hurry=boosting.hurry,
+    scale_to_budget=boosting.scale_to_budget,
     slower=boosting.slower,
     stoppable=True,
     needs=("boosters", "xgboost"),

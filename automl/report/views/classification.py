@@ -31,7 +31,7 @@ _RARE_ROWS = 200  # of the rarer of two classes, in a resample
 def sweep_sections(request: Request) -> list[Section]:
     model = cast(Classifier, request.run.model)
     task = request.job.task
-    sample = Sample(task.truth, request.choice.scored, validated(task.validation))
+    sample = Sample(task.truth, request.candidate.scored, validated(task.validation))
     shown = {index: str(model.classes_[index]) for index in _curve_classes(sample)}
     score = partial(task.metric.function, threshold=model.threshold)
     explained = explanations(request, score, shown, "probability")
@@ -163,7 +163,7 @@ def _by_class(sample: Sample, labels: list[str], counts: np.ndarray, threshold: 
 _CURVE_CELLS = 400_000
 _CURVE_POINTS = 200
 _CALIBRATION_BINS = 10
-_FEWEST_IN_BIN = 5
+_MIN_IN_BIN = 5
 _RARE_BELOW = 0.5  # probabilities that never reach this get finer bins
 _SHARE = {"range": [-0.02, 1.02]}
 _LOG = {"type": "log", "minorloglabels": "complete", "nticks": 6}
@@ -236,7 +236,7 @@ def _lines(
     top = scores.max() if 0 < scores.max() < _RARE_BELOW else 1
     bins = np.minimum(scores / top * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     rows, predicted, observed = (np.bincount(bins, weights * v) for v in (1, scores, is_positive))
-    filled = (rows > 0) & (np.bincount(bins) >= min(_FEWEST_IN_BIN, len(bins) // 20))
+    filled = (rows > 0) & (np.bincount(bins) >= min(_MIN_IN_BIN, len(bins) // 20))
     middles = predicted[filled] / rows[filled]
     lines = {
         "calibration": (middles, observed[filled] / rows[filled]),

@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from automl.leaderboard.ranking import Entry
+from automl.leaderboard.ranking import TrialRecord
 from automl.metrics import Truth, clustering
 from automl.model.clusterer import Clusterer
 from automl.report import charts
@@ -21,8 +21,8 @@ _PROJECTED_COLUMNS = 300
 def sweep_sections(request: Request) -> list[Section]:
     model, points = cast(Clusterer, request.run.model), cast(Clustering, request.job.task).scored
     origin = "of the table, which the clusters describe"
-    (section,) = sections(model, Sample(Truth(points), model.vote.predict(points), origin), "")
-    section.blocks += _against_count(request.run.entries, request.job.task.validation)
+    (section,) = sections(model, Sample(Truth(points), model.ensemble.predict(points), origin), "")
+    section.blocks += _against_count(request.run.records, request.job.task.validation)
     for title, table in model.tables().items():
         rows = [
             [
@@ -42,9 +42,9 @@ def measure(model: Clusterer, table: pd.DataFrame, options: PredictOptions, orig
     return Sample(truth, outputs, origin, subject=subject, metrics=metrics)
 
 
-def _against_count(entries: list[Entry], validation: str) -> list[Chart]:
+def _against_count(records: list[TrialRecord], validation: str) -> list[Chart]:
     """The best of each score among the trials that found a number of clusters."""
-    trials = pd.DataFrame(entry.metrics for entry in entries if entry.status == "ok")
+    trials = pd.DataFrame(record.metrics for record in records if record.status == "ok")
     by_count = trials.groupby(trials["clusters"].round())
     shown = {
         "Sum of squares": (by_count["sum_of_squares"].min(), "Look for a bend: more add little."),
@@ -63,7 +63,7 @@ def _against_count(entries: list[Entry], validation: str) -> list[Chart]:
 
 
 def sections(model: Clusterer, sample: Sample, location: str) -> list[Section]:
-    some = sample.some(charts.MOST_DOTS)
+    some = sample.some(charts.MAX_DOTS)
     points, labels = sample.truth.values[some].astype(float), sample.outputs[some, 0]
     points = (points - points.mean(axis=0))[:, np.argsort(-points.var(axis=0))[:_PROJECTED_COLUMNS]]
     directions = np.linalg.eigh(points.T @ points)[1][:, ::-1]

@@ -18,12 +18,12 @@ from automl.settings import PredictOptions
 from automl.tasks.backtests import Scored
 from automl.tasks.forecasting import Forecasting
 from automl.timeseries.grid import future_rows, history_ends, require_future
-from automl.timeseries.panel import Origins, spans
+from automl.timeseries.panel import Cutoffs, spans
 
 BASELINE = "seasonal_naive"
 _WORST = 15
 _DRAWN_POINTS = 30_000  # of history, over all series in the page
-_LEAST_HISTORY = 150
+_MIN_HISTORY = 150
 _HORIZONS_OF_HISTORY = 7
 _SERIES_TO_RESAMPLE = 10
 _SLOW_SECONDS = 0.1
@@ -50,11 +50,11 @@ def sweep_sections(request: Request) -> list[Section]:
     model, task = cast(Forecaster, request.run.model), cast(Forecasting, request.job.task)
     origin = f"of {task.validation}, each made from the history before it"
     # A quick model's latency is the cost of a call, not of a series.
-    latency = request.choice.entry.predict_ms / 1000
+    latency = request.candidate.record.predict_ms / 1000
     seconds = max(request.deadline - time.monotonic(), _SLOW_SECONDS)
     sample = ForecastSample(
         task.truth,
-        request.choice.scored,
+        request.candidate.scored,
         origin,
         _NOUN,
         scored=task.backtests.scored,
@@ -143,8 +143,8 @@ def _name(model: Forecaster, series: int) -> str:
 def _series_picker(
     model: Forecaster, sample: ForecastSample, worst: np.ndarray, mase: np.ndarray, size: np.ndarray
 ) -> Widget:
-    panel, scored = sample.scored.origins.panel, sample.scored
-    length = max(_LEAST_HISTORY, _HORIZONS_OF_HISTORY * panel.horizon)
+    panel, scored = sample.scored.cutoffs.panel, sample.scored
+    length = max(_MIN_HISTORY, _HORIZONS_OF_HISTORY * panel.horizon)
     room = int(max(min(_DRAWN_POINTS / min(length, panel.lengths.max()), sample.most_series), 2))
     largest = worst[np.argsort(-np.abs(size[worst]), kind="stable")]
     few = worst[: min(_WORST, room // 2)]
@@ -156,15 +156,15 @@ def _series_picker(
     shown = np.minimum(panel.lengths[chosen], length)
     firsts = panel.first_steps[chosen] + panel.lengths[chosen] - shown
     steps = np.unique(spans(firsts, shown + panel.horizon))
-    tested = np.isin(scored.origins.series, chosen)
-    origins, mask = scored.origins.take(tested), scored.mask[tested]
+    tested = np.isin(scored.cutoffs.series, chosen)
+    cutoffs, mask = scored.cutoffs.take(tested), scored.mask[tested]
     forecasts = np.full(mask.shape, np.nan)
     forecasts[mask] = sample.outputs[scored.spread(tested), 0]
-    groups: dict[str, tuple[Origins, np.ndarray]] = {"scored": (origins, forecasts)}
+    groups: dict[str, tuple[Cutoffs, np.ndarray]] = {"scored": (cutoffs, forecasts)}
     caption = sample.drawn_from()
     if sample.onward and _knows_future(model):
         latest = panel.latest().take(chosen)
-        groups["onward"] = latest, model.vote.predict(latest).reshape(len(latest), -1)
+        groups["onward"] = latest, model.ensemble.predict(latest).reshape(len(latest), -1)
     elif sample.onward:
         caption += " The forecast itself needs future values of the known columns."
     if sample.onward:
@@ -173,22 +173,22 @@ def _series_picker(
         caption += f" Listed: the largest and the worst, {len(chosen)} of {len(worst):,} series."
         caption += " `automl report --series` adds others." * sample.onward
 
-    entries: dict[int, dict[str, Any]] = {}
+    records: dict[int, dict[str, Any]] = {}
     for series, first, count in zip(chosen.tolist(), firsts, shown, strict=True):
         stop = panel.starts[series] + panel.lengths[series]
-        entries[series] = {
+        records[series] = {
             "name": _name(model, series) + f" (MASE {mase[series]:.2f})" * bool(mase[series] >= 0),
             "start": int(np.searchsorted(steps, first)),
             "actual": charts.compact(panel.values[stop - count : stop]),
             "scored": [],
             "onward": [],
         }
-    for kind, (origins, forecasts) in groups.items():
-        lines = np.stack([forecasts, *model.intervals.around(origins, forecasts, sample.level)], 1)
-        for series, step, line in zip(origins.series.tolist(), origins.steps, lines, strict=True):
-            if step >= steps[entries[series]["start"]]:
+    for kind, (cutoffs, forecasts) in groups.items():
+        lines = np.stack([forecasts, *model.intervals.around(cutoffs, forecasts, sample.level)], 1)
+        for series, step, line in zip(cutoffs.series.tolist(), cutoffs.steps, lines, strict=True):
+            if step >= steps[records[series]["start"]]:
                 start = int(np.searchsorted(steps, step))
-                entries[series][kind].append([start, *charts.compact(line)])
+                records[series][kind].append([start, *charts.compact(line)])
     times = model.layout.frequency.times(steps)
     if times.dtype.kind == "M":
         times = np.datetime_as_string(times, unit="auto")
@@ -198,7 +198,7 @@ def _series_picker(
         "horizon": panel.horizon,
         "label": sample.label,
         "times": times.tolist(),
-        "series": list(entries.values()),
+        "series": list(records.values()),
     }
     title = "History, backtests and forecast" if sample.onward else "Forecasts and actual values"
     return Widget("series", title, caption, data)

@@ -32,7 +32,7 @@ def sweep_sections(request: Request) -> list[Section]:
     some = spread(len(data.y), LINEAR_ROWS)
     linear = data.features.values[some], data.y[some], data.rows[some], "of the training table"
     sample = RegressionSample(
-        task.truth, request.choice.scored, validated(task.validation), linear=linear
+        task.truth, request.candidate.scored, validated(task.validation), linear=linear
     )
     shown = {0: model.target.name}
     explained = explanations(request, task.metric.function, shown, "prediction")
@@ -59,7 +59,7 @@ def measure(model: Regressor, table: pd.DataFrame, options: PredictOptions, orig
 def sections(model: Regressor, sample: RegressionSample, location: str) -> list[Section]:
     true, predicted = sample.truth.values, sample.outputs[:, 0]
     residuals, weights = true - predicted, sample.truth.weights
-    some = sample.some(charts.MOST_DOTS)
+    some = sample.some(charts.MAX_DOTS)
     source, name = sample.drawn_from(len(some)), charts.short(model.target.name)
     ends = [true.min(), true.max()]
     layout = charts.axes(
