@@ -18,7 +18,7 @@ from starlette.testclient import TestClient
 
 import automl
 from automl import export_model
-from automl.deploy.serve.service import Service
+from automl.deploy.serve import Service
 from tests import customers as tables
 
 ROWS = tables.customers(5, 1)[0]

@@ -1,6 +1,8 @@
-"""Serves a model over HTTP: the routes, and the server that runs them."""
+"""Serves a model over HTTP, and swaps in a new one when its file changes."""
 
 import asyncio
+import hashlib
+import hmac
 import io
 import ipaddress
 import os
@@ -8,7 +10,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,77 +18,86 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
+from automl.deploy.serve.app import build_app, refusal, too_large
 from automl.deploy.serve.messages import BadRequest, Messages, Refusal
-from automl.deploy.serve.service import Service
-from automl.errors import SettingsError
+from automl.errors import SettingsError, StorageError
 from automl.model.base import Model
+from automl.model.file import load_model, model_file
 from automl.model.interface import interface_of
 from automl.settings import ServeOptions
 
-_SCHEMAS = "#/components/schemas/{model}"
+POLL_SECONDS = 0.25
+_THREADS = 4
 
 
-def refusal(status: int, message: str, **headers: str) -> Response:
-    return JSONResponse({"detail": [{"loc": [], "msg": message}]}, status, headers)
+class Service:
+    """An ASGI application. A request stays with the model that was current when it arrived."""
 
+    def __init__(
+        self, path: Path | str, key: str, max_bytes: int, trust: bool, say: Callable[[str], None]
+    ) -> None:
+        self.path, self.max_bytes, self.trust, self.say = path, max_bytes, trust, say
+        self._key_digest = hashlib.sha256(os.fsencode(key)).digest()
+        self._pool = ThreadPoolExecutor(_THREADS, "automl-predict")
+        self._seen = self._stamp()
+        self._load()
 
-def too_large(max_bytes: int) -> Response:
-    message = f"The body is over {max_bytes:,} bytes. Send fewer rows at a time."
-    return refusal(413, message, Connection="close")
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope.get("headers", ()))
+        handler: Any = self._app
+        if scope["type"] == "http" and scope["path"] != "/health":
+            if not self._is_key(headers.get(b"authorization", b"")):
+                message = "Send the key in the header `Authorization: Bearer KEY`."
+                handler = refusal(401, message, **{"WWW-Authenticate": "Bearer"})
+            elif int(headers.get(b"content-length", 0)) > self.max_bytes:
+                handler = too_large(self.max_bytes)
+        await handler(scope, receive, send)
 
+    def _is_key(self, header: bytes) -> bool:
+        scheme, _, key = header.partition(b" ")
+        # Digests have one length, so the time taken does not tell the key's either.
+        matches = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._key_digest)
+        return matches and scheme.lower() == b"bearer"
 
-def build_app(model: Model, health: dict[str, Any], pool: Executor, max_bytes: int) -> FastAPI:
-    """`health` is read at each request. The key is checked before this app is reached."""
-    messages, metadata = Messages(interface_of(model)), model.metadata
-    request_schema = messages.request.json_schema(ref_template=_SCHEMAS)
-    row_schemas = request_schema.pop("$defs")
-    # The documentation pages would load their scripts from another site.
-    app = FastAPI(
-        title="automl",
-        version=health["model"],
-        description=f"A {metadata.task} model.",
-        docs_url=None,
-        redoc_url=None,
-    )
+    def watch(self, stop: threading.Event) -> None:
+        last = self._seen
+        while not stop.wait(POLL_SECONDS):
+            # A file that is still being copied changes from one look to the next.
+            if (stamp := self._stamp()) == last and stamp != self._seen:
+                self._seen = stamp
+                self._reload()
+            last = stamp
 
-    @app.post(
-        "/predict",
-        response_model=messages.reply_type,
-        responses={status: {"model": Refusal} for status in (401, 413, 422)},
-        openapi_extra={
-            "requestBody": {
-                "required": True,
-                "content": {"application/json": {"schema": request_schema}},
-            },
-            "security": [{"key": []}],
-        },
-    )
-    async def predict(request: Request) -> Response:
-        """Answers in the order of the request's rows, which errors count from 0."""
-        body = io.BytesIO()
+    def _reload(self) -> None:
+        before = self._columns
         try:
-            async for piece in request.stream():
-                body.write(piece)
-                if body.tell() > max_bytes:  # sent in chunks, without a stated length
-                    return too_large(max_bytes)
-            # On a thread, so that a big batch holds up neither health checks nor small requests.
-            reply = await asyncio.wrap_future(pool.submit(messages.reply, body.getvalue()))
-        except BadRequest as error:
-            return JSONResponse({"detail": error.problems}, 422)
-        except ClientDisconnect:
-            return refusal(400, "The request was not sent in full.")
-        return Response(reply, media_type="application/json")
+            self._load()
+        except Exception as error:
+            self._health["stale"] = True
+            self.say(f"Still serving model {self._health['model']}. {error}")
+            return
+        changed = "" if self._columns == before else " Its columns differ from the last one's."
+        self.say(f"Now serving model {self._health['model']}.{changed}")
 
-    @app.get("/health", response_model=dict[str, str | bool])
-    async def check_health() -> Response:
-        """Needs no key. `model` starts the file's SHA-256; `stale` says a newer one was refused."""
-        return JSONResponse(health)
+    def _stamp(self) -> tuple[int, ...]:
+        try:
+            stat = model_file(self.path).stat()
+        except OSError:
+            return ()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
-    components = app.openapi()["components"]
-    components["schemas"] |= row_schemas
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    return app
+    def _load(self) -> None:
+        model = load_model(self.path, self.trust)
+        try:
+            with model_file(self.path).open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise StorageError(f"Cannot read {self.path}: {error.strerror}.") from error
+        health = {"status": "ok", "model": digest[:12], "stale": False}
+        self._app = build_app(model, health, self._pool, self.max_bytes)
+        self._health, self._columns = health, set(interface_of(model).schema.names)
 
 
 KEY_VARIABLE = "AUTOML_API_KEY"
