@@ -6,7 +6,7 @@ import pandas as pd
 from automl.errors import listing
 from automl.features.encoders import CategoryEncoder, ColumnEncoder, NumberEncoder
 from automl.features.table_encoder import TableEncoder
-from automl.schema.cells import canonical, spread
+from automl.schema.cells import canonical, subsample
 from automl.schema.locale import hints
 
 DRIFT_ROWS = 5000
@@ -18,7 +18,7 @@ _MIN_ROWS_FOR_SHIFT = 8
 
 def drift_warnings(encoder: TableEncoder, table: pd.DataFrame, encoded: np.ndarray) -> list[str]:
     """Notes on rows left out of the file, and on columns that are unlike the training data."""
-    rows = spread(len(table), DRIFT_ROWS)
+    rows = subsample(len(table), DRIFT_ROWS)
     values, (low, high) = encoded[rows][:, encoder.first_outputs], encoder.usual_ranges
     # A single row is predicted in about the time that a look at each column would take.
     unusual = ~((low <= values) & (values <= high)).all(axis=0) | (len(rows) >= _MIN_ROWS_FOR_SHIFT)

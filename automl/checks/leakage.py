@@ -9,7 +9,7 @@ import pandas as pd
 from automl.checks.quality import likely_marker
 from automl.errors import Finding, listing
 from automl.features.table_encoder import TableEncoder
-from automl.schema.cells import factorize, spread, take
+from automl.schema.cells import factorize, subsample, take
 from automl.schema.columns import Schema
 from automl.settings import ColumnOptions
 
@@ -184,13 +184,15 @@ def find_order(
 
 
 def _sample(y: np.ndarray) -> np.ndarray:
-    chosen = spread(len(y), _SAMPLE_ROWS)
+    chosen = subsample(len(y), _SAMPLE_ROWS)
     if y.dtype.kind == "f" or len(chosen) == len(y):
         return chosen
     # A handful of rows of a rare class could be told apart by luck.
     scarce = np.bincount(y[chosen], minlength=y.max() + 1) < _RARE_CLASS_ROWS
     extra = np.flatnonzero(scarce[y])
-    return np.union1d(chosen, extra[spread(len(extra), _RARE_CLASS_ROWS * min(scarce.sum(), 20))])
+    return np.union1d(
+        chosen, extra[subsample(len(extra), _RARE_CLASS_ROWS * min(scarce.sum(), 20))]
+    )
 
 
 def _suspect(evidence: Evidence, name: str) -> str | None:

@@ -9,7 +9,7 @@ from automl.checks.leakage import Evidence, bins_of, correlation, explained, fin
 from automl.checks.quality import check_markers
 from automl.errors import DataError, Finding
 from automl.features.table_encoder import TableEncoder
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.settings import Settings
 from automl.timeseries.layout import Layout, Rows
 from automl.timeseries.observations import Observations
@@ -31,7 +31,7 @@ def check_columns(
     valued = np.flatnonzero(np.isfinite(y))
 
     def gather(names: list[str], chosen: np.ndarray) -> Evidence:
-        sample = chosen[spread(len(chosen), SAMPLE_ROWS)]
+        sample = chosen[subsample(len(chosen), SAMPLE_ROWS)]
         encoder = TableEncoder.fit(table, layout.schema.select(names), settings, sample)
         return Evidence.gather(table, encoder, sample, y[sample], settings)
 
@@ -41,7 +41,7 @@ def check_columns(
     # Whole series, so that each has enough rows to compare.
     numbers = pd.unique(series[valued])
     numbers = numbers[
-        spread(len(numbers), max(len(numbers) * SAMPLE_ROWS // len(valued), MIN_SERIES))
+        subsample(len(numbers), max(len(numbers) * SAMPLE_ROWS // len(valued), MIN_SERIES))
     ]
     evidence = gather(known, valued[np.isin(series[valued], numbers)])
     leaks, dropped = _leaks(evidence, series[evidence.rows], times[evidence.rows], settings)

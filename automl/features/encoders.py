@@ -10,7 +10,7 @@ import pandas as pd
 
 from automl.features.matrix import MIN_SHARED_ROWS
 from automl.features.text import NGrams
-from automl.schema.cells import Cells, arrow_text, canonical, factorize, spread, take
+from automl.schema.cells import Cells, arrow_text, canonical, factorize, subsample, take
 from automl.schema.columns import Column
 from automl.schema.locale import Locale
 from automl.storage.archive import Component
@@ -267,7 +267,7 @@ def texts(cells: Cells) -> list[str]:
 
 
 def _sample(cells: pd.Series) -> pd.Series:
-    return take(cells, spread(len(cells), _SAMPLE_ROWS))
+    return take(cells, subsample(len(cells), _SAMPLE_ROWS))
 
 
 def _on_the_clock(moments: pd.DatetimeIndex) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from automl.schema.cells import evenly_spaced
+from automl.schema.cells import subsample
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -38,4 +38,4 @@ class Features:
 
     def sample(self, most: int) -> np.ndarray:
         """The values of up to `most` evenly spaced rows."""
-        return self.values[evenly_spaced(len(self), most)]
+        return self.values[subsample(len(self), most)]

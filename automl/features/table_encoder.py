@@ -21,7 +21,7 @@ from automl.features.encoders import (
 )
 from automl.features.matrix import Features
 from automl.features.text import side_by_side
-from automl.schema.cells import Cells, across_columns, spread, take
+from automl.schema.cells import Cells, across_columns, subsample, take
 from automl.schema.columns import Column, Schema
 from automl.schema.locale import Locale
 from automl.settings import ReadOptions, Settings
@@ -205,7 +205,7 @@ def _close_pairs(
     if len(columns) < 2:
         return []
     rows = np.arange(len(table)) if rows is None else rows
-    rows = rows[spread(len(rows), _PAIRED_ROWS)]
+    rows = rows[subsample(len(rows), _PAIRED_ROWS)]
     values = {c.name: _in_float64(c, take(table[c.name], rows), locale) for c in columns}
     shares = {}
     for right, left in combinations(columns, 2):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from automl.features.interactions import Step, encoded_targets, with_columns
 from automl.features.matrix import MIN_SHARED_ROWS, Features
-from automl.schema.cells import distinct_counts, evenly_spaced
+from automl.schema.cells import distinct_counts, subsample
 
 if TYPE_CHECKING:
     from automl.families.tabular import Fold
@@ -149,7 +149,7 @@ def discrete_columns(x: Features) -> np.ndarray:
 
 def find_groups(fold: "Fold", columns: np.ndarray) -> list[Group]:
     """Pairs and triples of columns, by how much they explain beyond their single effects."""
-    rows = evenly_spaced(len(fold.x), _SEARCH_ROWS)
+    rows = subsample(len(fold.x), _SEARCH_ROWS)
     residual = encoded_targets(fold, most=1)[rows, 0]
     residual = residual - residual.mean()
     codes = {

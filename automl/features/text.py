@@ -15,7 +15,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.storage.archive import Component
 
 if TYPE_CHECKING:
@@ -63,7 +63,9 @@ class NGrams(Component):
     def fit(cls, texts: Sequence[str], rows: int) -> Self:
         """Learn from `texts`, a sample of a column with `rows` cells."""
         mean_length = 1 + np.mean([min(len(text), MAX_CHARACTERS) for text in texts])
-        tokens = _Tokens([texts[i] for i in spread(len(texts), int(_FIT_CHARACTERS / mean_length))])
+        tokens = _Tokens(
+            [texts[i] for i in subsample(len(texts), int(_FIT_CHARACTERS / mean_length))]
+        )
         words = Vocabulary.of(*tokens.word_counts(None))
         if mean_length * rows > _CHARACTER_GRAM_LIMIT:
             return cls(words, Vocabulary(words.hashes[:0], words.weights[:0]))

@@ -14,7 +14,7 @@ from automl.metrics import Truth, clustering
 from automl.model.base import Metadata
 from automl.model.ensemble import Ensemble
 from automl.model.tabular import TabularModel, read_rows
-from automl.schema.cells import evenly_spaced
+from automl.schema.cells import subsample
 from automl.schema.target import Target
 from automl.settings import PredictOptions
 
@@ -104,7 +104,7 @@ Trait = tuple[float, str]
 
 def describe_traits(encoder: TableEncoder, features: Features, labels: np.ndarray) -> list[str]:
     """One phrase for each label that occurs, in order."""
-    sample = evenly_spaced(len(labels), _SAMPLE_ROWS)
+    sample = subsample(len(labels), _SAMPLE_ROWS)
     columns = list(zip(encoder.schema.names, encoder.encoders, encoder.first_outputs, strict=True))
     phrases = []
     for label in np.unique(labels):

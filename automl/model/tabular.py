@@ -19,7 +19,7 @@ from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
 from automl.model.base import Model, warn_caller
 from automl.runtime import limited_threads
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.settings import PredictOptions
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class TabularModel(Model):
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:
         table, given = read_rows(rows, options)
-        table = table.iloc[spread(len(table), DRIFT_ROWS)]
+        table = table.iloc[subsample(len(table), DRIFT_ROWS)]
         return drift_warnings(self.encoder, table, self.encoder.values(table, given))
 
 

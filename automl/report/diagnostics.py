@@ -12,7 +12,7 @@ from automl.features.table_encoder import TableEncoder
 from automl.report import charts
 from automl.report.blocks import Cell, Chart, Section, Table, number
 from automl.report.explanations import correlations
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 
 _ALIASED = 1e-6  # a unit column with less than this left beside the earlier ones repeats them
 
@@ -139,7 +139,7 @@ def linear_section(
     section = Section("Linear fit")
     wanted = set(encoder.sources)
     if len(wanted) > 2 * _MAX_TERMS:
-        some = spread(len(y), _SCREENED_ROWS)
+        some = subsample(len(y), _SCREENED_ROWS)
         best = np.argsort(-correlations(values[some], y[some]), kind="stable")[: 2 * _MAX_TERMS]
         wanted = {encoder.sources[index] for index in best}
     terms = _terms(encoder, values, wanted)

@@ -15,7 +15,7 @@ from automl.io.read import read_table
 from automl.io.write import check_output
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number, write_page
-from automl.schema.cells import factorize, spread
+from automl.schema.cells import factorize, subsample
 from automl.schema.columns import Column, Schema
 from automl.schema.locale import Locale, hints
 from automl.schema.target import Target
@@ -43,7 +43,7 @@ def describe_table(
     rows = len(table)
     most = int(np.clip(_SAMPLE_CELLS // max(table.shape[1], 1), *_SAMPLE_ROWS))
     if rows > most and not whole:
-        table = table.iloc[spread(rows, most)]
+        table = table.iloc[subsample(rows, most)]
     options = options.model_copy(update={"test_fraction": None})
     seen = inspect(table, options, with_text=False)
     schema = _every_column(table, seen.schema, seen.target, options)
@@ -139,7 +139,7 @@ def _label_facts(cells: pd.Series, is_text: bool) -> dict[str, Any]:
     counts = np.bincount(codes + 1, minlength=len(labels) + 1)
     facts: dict[str, Any] = {"missing": int(counts[0]), "distinct": len(labels)}
     if is_text:
-        sample = texts(cells.iloc[spread(len(cells), 2000)])
+        sample = texts(cells.iloc[subsample(len(cells), 2000)])
         return facts | {"mean_words": float(np.mean([len(t.split()) for t in sample if t] or 0))}
     top = np.argsort(-counts[1:], kind="stable")[:_TOP_VALUES]
     return facts | {
@@ -152,7 +152,7 @@ def _correlations(numbers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     names = list(numbers)[:_CORRELATED_COLUMNS]
     if len(names) < 2:
         return []
-    rows = spread(len(numbers[names[0]]), _CORRELATED_ROWS)
+    rows = subsample(len(numbers[names[0]]), _CORRELATED_ROWS)
     ranks = pd.DataFrame({name: numbers[name][rows] for name in names}).rank()
     centred = (ranks - ranks.mean()).fillna(0).to_numpy()
     centred = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-12)

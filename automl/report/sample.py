@@ -11,7 +11,7 @@ import pandas as pd
 from automl.errors import DataError, count
 from automl.metrics import Truth
 from automl.model.base import Model
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.timeseries.panel import spans
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Sample:
         return f"From a sample of {points:,} of the {whole}."
 
     def some(self, most: int) -> np.ndarray:
-        return spread(len(self), most)
+        return subsample(len(self), most)
 
     def resampled(self, points: np.ndarray, draws: np.ndarray) -> Truth:
         """The truth of `points`; `draws` tells apart the copies of a unit that was drawn twice."""

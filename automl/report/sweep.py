@@ -16,7 +16,7 @@ from automl.report.models import comparison_section, leaderboard_section
 from automl.report.profile import columns_table, describe_table, guardrail_notes
 from automl.report.sample import Request
 from automl.report.views import view_of
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.settings import ColumnOptions, ReportOptions, flag
 from automl.storage.journal import RunSummary
 from automl.storage.run import Run
@@ -170,7 +170,7 @@ def _data(run: Run, job: Job) -> Section:
     roles = settings.roles() | dict.fromkeys(settings.id_columns, "series")
     names = [n for i, n in enumerate(job.table.columns) if i < _PROFILED_COLUMNS or n in roles]
     most = min(max(_PROFILED_CELLS // len(names), _PROFILED_ROWS[0]), _PROFILED_ROWS[1])
-    table = job.table[names].iloc[spread(len(job.table), most)]
+    table = job.table[names].iloc[subsample(len(job.table), most)]
     # A sample can look like another type than its whole column.
     used = model.encoder.schema.columns if isinstance(model, TabularModel) else []
     types = {column.name: column.type for column in used if column.name in names}

@@ -182,7 +182,7 @@ def across_columns(work: Callable[..., Any], rows: int, *columns: Iterable[Any])
         yield from pool.map(work, *columns)
 
 
-def spread(rows: int, most: int) -> np.ndarray:
+def subsample(rows: int, most: int) -> np.ndarray:
     """At most `most` row positions, in order, from all over a table and in step with no cycle."""
     if rows <= most:
         return np.arange(rows)
@@ -204,11 +204,6 @@ def take(cells: pd.Series, rows: np.ndarray | None) -> pd.Series:
         taken = pa.chunked_array([chunk.take(at - start) for chunk, at, start in parts], text.type)
         return pd.Series(taken, dtype="str", name=cells.name)
     return pd.Series(cells.array.take(rows), name=cells.name, dtype=cells.dtype, copy=False)
-
-
-def evenly_spaced(rows: int, most: int) -> slice:
-    """At most `most` of the rows, as a slice, so that taking them copies nothing."""
-    return slice(None, None, rows // most + 1)
 
 
 def distinct_counts(values: np.ndarray) -> np.ndarray:

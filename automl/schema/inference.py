@@ -24,7 +24,7 @@ from automl.schema.cells import (
     factorize,
     is_text,
     matches,
-    spread,
+    subsample,
     take,
 )
 from automl.schema.dates import AS_GIVEN, DATE_SHAPE, zone_name
@@ -178,7 +178,7 @@ def _uncensored_sample(cells: pd.Series) -> pa.Array:
 
 
 def _sample(cells: pd.Series) -> pa.Array:
-    text = arrow_text(take(cells, spread(len(cells), _SAMPLE_ROWS))).drop_null().combine_chunks()
+    text = arrow_text(take(cells, subsample(len(cells), _SAMPLE_ROWS))).drop_null().combine_chunks()
     text = pc.utf8_trim_whitespace(text)
     return text.filter(~among(text, MISSING_WORDS))
 
@@ -256,7 +256,7 @@ def _is_prose(name: str, labels: pa.Array, filled: int) -> bool:
     variety = len(labels) / filled
     if named_like_key(name) or len(labels) < 10 or (variety < 0.5 and len(labels) < 50):
         return False
-    sample = pc.utf8_slice_codeunits(labels.take(spread(len(labels), 200)), 0, 300)
+    sample = pc.utf8_slice_codeunits(labels.take(subsample(len(labels), 200)), 0, 300)
     words = pc.mean(pc.count_substring_regex(sample, r"\pL[^\s]*(?:\s|$)")).as_py()
     unspaced = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
     words += pc.mean(pc.count_substring_regex(sample, unspaced)).as_py() / 2

@@ -165,6 +165,7 @@ def store_plan(folder: RunFolder, task: Task) -> None:
 def _task_of_format_1(folder: RunFolder, table: pd.DataFrame, settings: Settings) -> Task:
     """Format 1 stored no plan. Its folds were shuffled, and only its model holds the encoding."""
     keys = ["model.layout"] if settings.horizon else ["model.encoder", "model.target"]
+    keys += ["model.design"] * (settings.task == "clustering")
     stored = (
         [*read_archive(folder.model_file, *keys).values()] if folder.model_file.exists() else []
     )
@@ -174,7 +175,7 @@ def _task_of_format_1(folder: RunFolder, table: pd.DataFrame, settings: Settings
     seen = inspect(table, options, known=stored[0].schema.columns if stored else ())
     if stored:
         seen = replace(seen, encoder=stored[0], target=stored[1] or seen.target)
-    return task_of(encode(table, options, replace(seen, test=settings.test)), settings)
+    return task_of(encode(table, options, replace(seen, test=settings.test)), settings, stored[2:])
 
 
 def _fits_its_trials(folder: RunFolder, task: Task, trust: bool) -> bool:

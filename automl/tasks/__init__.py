@@ -12,7 +12,6 @@ import pandas as pd
 from automl.errors import Finding
 from automl.families import Family, Params, Shape, Stage
 from automl.metrics import Metric, SurrogateLoss, Truth
-from automl.schema.cells import evenly_spaced
 from automl.storage.archive import Component
 
 # A trial with this parameter is validated on each fold's two halves, so its models see more rows.
@@ -117,7 +116,7 @@ def digest(*arrays: np.ndarray) -> str:
     """A hash of the arrays' shapes, and of up to a million numbers spread over each."""
     hasher = hashlib.sha256(repr([array.shape for array in arrays]).encode())
     for array in arrays:
-        rows = evenly_spaced(len(array), max(10**6 // max(array[:1].size, 1), 1))
+        rows = slice(None, None, array.size // 10**6 + 1)
         # As float32, since another processor may round the last digits differently.
         hasher.update(np.nan_to_num(array[rows].astype("<f4"), nan=-0.125).tobytes())
     return hasher.hexdigest()

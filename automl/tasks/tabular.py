@@ -13,7 +13,7 @@ from automl.families import Family, Params, Shape, Stage
 from automl.families.tabular import Fold, baseline, pipeline
 from automl.features.matrix import Features
 from automl.features.target_encoding import discrete_columns, repeating_numbers
-from automl.schema.cells import evenly_spaced
+from automl.schema.cells import subsample
 from automl.settings import Settings
 from automl.tasks import FINER_FOLDS, Plan, Task, digest
 from automl.tasks.dataset import Dataset
@@ -115,7 +115,7 @@ class Tabular(Task):
     @cached_property
     def idle_params(self) -> set[str]:
         """Recipe parameters that can change nothing on this table."""
-        sample = self.dataset.features.take(evenly_spaced(self.shape.rows, 5000))
+        sample = self.dataset.features.take(subsample(self.shape.rows, 5000))
         free = self.monotone is None
         works = {
             "crosses": free and len(pipeline.crossable_columns(sample)) > 1,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from automl.errors import DataError, listing
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.schema.columns import Schema
 from automl.settings import ReadOptions
 from automl.storage.archive import Component
@@ -61,7 +61,7 @@ def _offset(values: np.ndarray) -> float:
     """The median of large numbers with small steps, such as epoch seconds; otherwise zero."""
     values = values[np.abs(values) < np.finfo(np.float32).max]
     moves = np.flatnonzero(np.diff(values))
-    if not len(moves := moves[spread(len(moves), 5000)]):
+    if not len(moves := moves[subsample(len(moves), 5000)]):
         return 0.0
     sample = values[moves]
     rounding = np.quantile(np.abs(sample - sample.astype(np.float32)), 0.75)

@@ -84,7 +84,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray
     from automl.cli.main import run
-    from automl.model import scoring
+    from automl.model import interface as scoring
     scoring.CHUNK_ROWS = 70
     ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=10**8)
     address = ray.get_runtime_context().gcs_address

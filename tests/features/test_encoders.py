@@ -137,7 +137,7 @@ def test_drift(table):
 def test_tables_without_text_load_neither_scipy_nor_scikit_learn():
     script = """
 import sys
-from automl.data.dataset import ColumnOptions, prepare, read_table
+from automl.tasks.dataset import ColumnOptions, prepare, read_table
 prepare(read_table("penguins"), ColumnOptions(target="species"))
 sys.exit("scipy" in sys.modules or "sklearn" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -82,7 +82,7 @@ def test_neighbours_rank_but_are_saved_only_when_named(tmp_path, monkeypatch):
     written = automl.search.space._read_built_in("regression.toml")
     kept = ("baseline", "linear", "nearest_neighbours")
     written["families"] = {name: written["families"][name] for name in kept}
-    monkeypatch.setattr("automl.search.space._read_built_in", lambda _: dict(written, start=[]))
+    monkeypatch.setattr("automl.search.space._read_built_in", lambda _: dict(written, portfolio=[]))
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["a", "b"])
     table["y"] = table["a"] * table["b"]
 

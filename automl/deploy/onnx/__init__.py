@@ -27,7 +27,7 @@ from automl.model.base import Model
 from automl.model.ensemble import Ensemble
 from automl.model.supervised import Classifier, Regressor
 from automl.model.tabular import TabularModel
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.settings import PredictOptions
 
 TOLERANCE = 1e-4
@@ -77,7 +77,7 @@ def write_onnx(model: TabularModel, out: Path, rows: pd.DataFrame | None, option
     if not 0 < len(content) <= _MAX_BYTES:
         raise StorageError("The graph is over ONNX's limit of 2 GiB. --refit makes it smaller.")
 
-    sample = spread(len(table), _CHECKED_ROWS)
+    sample = subsample(len(table), _CHECKED_ROWS)
     real = {name: cells[sample] for name, cells in everything.items()}
     feed = with_awkward_rows(model.encoder, real)
     difference, checked = _compare(model, content, feed)

@@ -1,29 +1,22 @@
 """Serves a model over HTTP, and swaps in a new one when its file changes."""
 
-import asyncio
 import hashlib
 import hmac
-import io
 import ipaddress
 import os
 import secrets
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from automl.deploy.serve.app import build_app, refusal, too_large
-from automl.deploy.serve.messages import BadRequest, Messages, Refusal
 from automl.errors import SettingsError, StorageError
-from automl.model.base import Model
 from automl.model.file import load_model, model_file
 from automl.model.interface import interface_of
 from automl.settings import ServeOptions

@@ -11,7 +11,7 @@ from automl.errors import DataError
 from automl.families import Family, Params, Stage
 from automl.families.forecasting import Forecast, PanelShape, Training, settle
 from automl.features.lags import Decoder, Windows, WindowSpec, features
-from automl.schema.cells import evenly_spaced
+from automl.schema.cells import subsample
 from automl.storage.archive import Component
 from automl.timeseries.panel import Cutoffs, known_mean, spans
 
@@ -50,7 +50,7 @@ class StandardScaler(Component):
 
     @classmethod
     def fit(cls, x: np.ndarray) -> Self:
-        sample = x[evenly_spaced(len(x), 20_000)].astype(np.float64)
+        sample = x[subsample(len(x), 20_000)].astype(np.float64)
         centre = np.nan_to_num(known_mean(sample, 0))
         spread = np.sqrt(known_mean((sample - centre) ** 2, 0))
         scale = np.where(spread > 1e-6 * (np.abs(centre) + 1e-6), spread, np.inf)

@@ -9,7 +9,7 @@ from automl.families import Family, Params, Predictor, Stage
 from automl.families.tabular import Fold
 from automl.features.matrix import Features
 from automl.metrics import Metric, Truth
-from automl.schema.cells import evenly_spaced
+from automl.schema.cells import subsample
 
 _SAMPLE_ROWS = 20_000
 _QUANTILES = np.arange(1, 20) / 20
@@ -31,7 +31,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     """Class shares, or the number that the sweep's `metric` likes best."""
     candidates, metric = [fold.mean_target()], params.get("metric")
     if metric is not None and not fold.classes and not _likes_the_mean(metric):
-        some = evenly_spaced(len(fold.y), _SAMPLE_ROWS)
+        some = subsample(len(fold.y), _SAMPLE_ROWS)
         truth = Truth(fold.y, fold.weights).take(some)
         # The median suits absolute errors, a lower value percentage errors, and so on.
         values = np.quantile(truth.values, _QUANTILES, method="inverted_cdf", weights=truth.weights)

@@ -22,7 +22,7 @@ from automl.features.target_encoding import (
     fit_means,
     repeating_numbers,
 )
-from automl.schema.cells import distinct_counts, evenly_spaced
+from automl.schema.cells import distinct_counts, subsample
 
 # Categories with more levels than this get target encoding, when a trial asks for it.
 FEW_LEVELS = 4
@@ -147,7 +147,7 @@ def rank_columns(fold: Fold) -> np.ndarray:
 
     from automl.families.tabular.lightgbm import QUIET_AND_REPEATABLE
 
-    rows = evenly_spaced(len(fold.x), _RANKING_ROWS)
+    rows = subsample(len(fold.x), _RANKING_ROWS)
     y = fold.y[rows].astype(float)
     if fold.classes > 2:
         # One tree a round, on a random number for each class, instead of a tree for each class.

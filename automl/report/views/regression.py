@@ -13,7 +13,7 @@ from automl.report.blocks import Chart, Section
 from automl.report.diagnostics import LINEAR_ROWS, linear_section, residual_charts
 from automl.report.explanations import explanations
 from automl.report.sample import Request, Sample, group_codes, validated
-from automl.schema.cells import spread
+from automl.schema.cells import subsample
 from automl.settings import PredictOptions
 from automl.tasks.tabular import Tabular
 
@@ -29,7 +29,7 @@ class RegressionSample(Sample):
 def sweep_sections(request: Request) -> list[Section]:
     model, task = cast(Regressor, request.run.model), cast(Tabular, request.job.task)
     data = task.dataset
-    some = spread(len(data.y), LINEAR_ROWS)
+    some = subsample(len(data.y), LINEAR_ROWS)
     linear = data.features.values[some], data.y[some], data.rows[some], "of the training table"
     sample = RegressionSample(
         task.truth, request.candidate.scored, validated(task.validation), linear=linear
@@ -43,7 +43,7 @@ def sweep_sections(request: Request) -> list[Section]:
 def measure(model: Regressor, table: pd.DataFrame, options: PredictOptions, origin: str) -> Sample:
     truth, outputs = model.labelled(table, options)
     known = ~np.isnan(model.target.encode(table, options))
-    some = spread(len(truth), LINEAR_ROWS)
+    some = subsample(len(truth), LINEAR_ROWS)
     rows = np.flatnonzero(known)[some]
     return RegressionSample(
         truth,
