@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from automl.deploy.export import export_model
     from automl.deploy.retrain import retrain
     from automl.estimators import AutoMLClassifier, AutoMLRegressor
+    from automl.io.read import read_table
     from automl.model.file import load_model as load
     from automl.report.evaluation import evaluate
     from automl.report.profile import profile
     from automl.report.sweep import write_report
+    from automl.search.events import EnsembleUpdated, TrialFinished, TrialStarted
     from automl.storage.run import Run
 
 __all__ = [
@@ -21,11 +23,15 @@ __all__ = [
     "AutoMLError",
     "AutoMLRegressor",
     "DataWarning",
+    "EnsembleUpdated",
     "Run",
+    "TrialFinished",
+    "TrialStarted",
     "evaluate",
     "export_model",
     "load",
     "profile",
+    "read_table",
     "resume",
     "retrain",
     "sweep",
@@ -36,11 +42,15 @@ __all__ = [
 _HOMES = {
     "AutoMLClassifier": "automl.estimators:AutoMLClassifier",
     "AutoMLRegressor": "automl.estimators:AutoMLRegressor",
+    "EnsembleUpdated": "automl.search.events:EnsembleUpdated",
     "Run": "automl.storage.run:Run",
+    "TrialFinished": "automl.search.events:TrialFinished",
+    "TrialStarted": "automl.search.events:TrialStarted",
     "evaluate": "automl.report.evaluation:evaluate",
     "export_model": "automl.deploy.export:export_model",
     "load": "automl.model.file:load_model",
     "profile": "automl.report.profile:profile",
+    "read_table": "automl.io.read:read_table",
     "resume": "automl.controller:resume",
     "retrain": "automl.deploy.retrain:retrain",
     "sweep": "automl.controller:sweep",

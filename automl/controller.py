@@ -1,20 +1,22 @@
-"""The story of a sweep: read, plan, search, ensemble, save, report."""
+"""Runs a sweep from start to end: read, plan, search, ensemble, save, report."""
 
 import importlib
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import joblib
 
 from automl.errors import AutoMLError, SearchError, StorageError, untrusted
-from automl.execution.cross_validate import TrialResult, thread_pools
+from automl.execution.cross_validate import thread_pools
 from automl.execution.engine import Engine
 from automl.execution.refit import refit_members
 from automl.io.read import read_table
 from automl.io.write import check_output, write_table
+from automl.keywords import ResumeKeywords, SweepKeywords
 from automl.leaderboard.ranking import ENSEMBLE, TrialRecord, flat
 from automl.leaderboard.selection import CandidateModel
 from automl.model.base import Model
@@ -22,11 +24,11 @@ from automl.model.ensemble import Ensemble
 from automl.model.file import load_model, save_model
 from automl.runtime import Clock, ignoring_warnings, limited_threads, on_interrupt
 from automl.search.candidates import Candidates
-from automl.search.events import Progress
+from automl.search.events import Callback, Event, Progress
 from automl.search.loop import Reason, SearchLoop
 from automl.search.scheduler import Scheduler
 from automl.search.space import Space, load_space, names_estimators
-from automl.settings import SearchOptions, Settings
+from automl.settings import SearchOptions, Settings, with_options
 from automl.storage.archive import DamagedError
 from automl.storage.assembly import assemble, custom_metrics, gather_ensemble
 from automl.storage.folder import RunFolder
@@ -48,24 +50,83 @@ _STOPPED: dict[Reason, str] = {
 }
 
 
+@with_options(Settings)
 def sweep(
-    data: Any, target: str | None = None, *, config: Path | str | None = None, **options: Any
+    data: Any,
+    target: str | None = None,
+    *,
+    config: Path | str | None = None,
+    callbacks: Sequence[Callback] = (),
+    **options: Unpack[SweepKeywords],
 ) -> Run:
-    """Search for the best model of `target` in `data`: a path, URL, frame or sample's name.
+    """Search for the best model of a column, and save it with a leaderboard and a report.
 
-    The options are those of `automl sweep --help`, with underscores; they win over `config`.
+    Parameters
+    ----------
+    data : path, URL, DataFrame, array or the name of a bundled sample
+        The table to learn from.
+    target : str, optional
+        The column to predict. Only a clustering has none.
+    config : path, optional
+        A TOML file of options. Keywords win over it.
+    callbacks : list of functions, optional
+        Each is called with every `TrialStarted`, `TrialFinished` and `EnsembleUpdated`. If one
+        raises, the search stops, the best model is saved, and the error is raised again.
+
+    Returns
+    -------
+    Run
+        The run folder, with its `model` and `leaderboard`.
+
+    Examples
+    --------
+    >>> run = automl.sweep("penguins", target="species", time_budget=20)
+    >>> run.model.predict("penguins")
     """
     started = time.monotonic()
     named = {} if target is None else {"target": target}
-    return start_sweep(data, Settings.with_config(options | named, config), started)
+    return start_sweep(data, Settings.with_config({**options, **named}, config), started, callbacks)
 
 
-def resume(run: Path | str, *, trust: bool = False, **options: Any) -> Run:
-    """Go on with a stopped or finished run. `time_budget` and `max_trials` are added to it."""
-    return resume_sweep(run, options, trust, time.monotonic())
+@with_options(SearchOptions)
+def resume(
+    run: Path | str | Run,
+    *,
+    trust: bool = False,
+    callbacks: Sequence[Callback] = (),
+    **options: Unpack[ResumeKeywords],
+) -> Run:
+    """Go on with a stopped or finished run. `time_budget` and `max_trials` are added to it.
+
+    Parameters
+    ----------
+    run : path or Run
+        The run folder.
+    trust : bool, default False
+        Allow the run's own metric and estimators to be imported. If they have no importable name,
+        pass them again as `metric` and `space`.
+    callbacks : list of functions, optional
+        As for `sweep`.
+
+    Returns
+    -------
+    Run
+        The same run, whose model is never worse than before.
+
+    Examples
+    --------
+    >>> run = automl.resume("runs/penguins", time_budget="5m")
+    """
+    return resume_sweep(Path(run), dict(options), trust, time.monotonic(), callbacks)
 
 
-def start_sweep(data: Any, settings: Settings, started: float, print_findings: bool = True) -> Run:
+def start_sweep(
+    data: Any,
+    settings: Settings,
+    started: float,
+    callbacks: Sequence[Callback] = (),
+    print_findings: bool = True,
+) -> Run:
     """`print_findings` is false for a caller that reports the guardrails' findings itself."""
     RunFolder.check_free(settings.out)
     check_output(settings.out, data, settings.test, settings.space, kind="folder")
@@ -76,10 +137,16 @@ def start_sweep(data: Any, settings: Settings, started: float, print_findings: b
         engine.prepare(job.task, [each.family for each in space.families.values()])
         with RunFolder.claimed(settings.out) as folder:
             store_job(folder, job, data)
-            return _Sweep(job, space, engine, folder, started).run(print_findings)
+            return _Sweep(job, space, engine, folder, started).run(callbacks, print_findings)
 
 
-def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started: float) -> Run:
+def resume_sweep(
+    run: Path | str,
+    options: dict[str, Any],
+    trust: bool,
+    started: float,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
     # A Python caller has to hand over again any function or estimator that has no importable name.
     again = {name: options[name] for name in ("metric", "space") if name in options}
     search = SearchOptions.of({k: v for k, v in options.items() if k not in again})
@@ -101,7 +168,7 @@ def resume_sweep(run: Path | str, options: dict[str, Any], trust: bool, started:
         with Engine(job.settings, names_estimators(job.settings)) as engine:
             space = load_space(job.task, job.settings)
             engine.prepare(job.task, [each.family for each in space.families.values()])
-            return _Sweep(job, space, engine, folder, started).run()
+            return _Sweep(job, space, engine, folder, started).run(callbacks)
 
 
 @dataclass
@@ -132,7 +199,18 @@ class _Sweep:
         self.trust = names_estimators(self.settings)
         self.saved: _Saved | None = None
 
-    def run(self, print_findings: bool = True) -> Run:
+    def run(self, callbacks: Sequence[Callback], print_findings: bool = True) -> Run:
+        errors: list[Exception] = []
+
+        def call_back(event: Event) -> None:
+            try:
+                for callback in callbacks if not errors else ():
+                    callback(event)
+            except Exception as error:
+                errors.append(error)
+                self.loop.interrupt()
+
+        self.loop.listeners.append(call_back)
         with (
             self.progress,
             on_interrupt(self.loop.interrupt),
@@ -142,22 +220,23 @@ class _Sweep:
             self._announce(print_findings)
             self._open_saved_model()
             try:
-                return self._finish(self._search())
+                run = self._finish(self._search())
             except StorageError as error:
                 self.folder.require_in_place()
                 if not self.candidates.records:
                     raise
                 advice = f"Finished trials are kept: `automl resume {self.folder.path}` goes on."
                 raise StorageError(f"{error} {advice}") from error
+        if errors:
+            raise errors[0]
+        return run
 
     def _search(self) -> Reason:
         self.engine.start(self.loop.trial_queue)
         reason = self.loop.run(self.progress, self._checkpoint)
         self.engine.stop()
         if reason in ("time", "interrupt"):
-            for record in self.loop.trial_queue.abandoned():
-                self.candidates.add(TrialResult(record))
-                self.scheduler.record(record)
+            self.loop.record_abandoned()
         return reason
 
     def _announce(self, print_findings: bool) -> None:

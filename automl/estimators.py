@@ -144,11 +144,25 @@ class _Sweeper(BaseEstimator):
 
 
 class AutoMLClassifier(ClassifierMixin, _Sweeper):
-    """Searches for the best classifier when it is fitted.
+    """A scikit-learn classifier that runs a sweep when it is fitted.
 
-    The parameters are the options of `automl.sweep` with the same names, except `random_state`,
-    which is its `seed`, and `options`, a dict of any others. After `fit`, `model_` is the model,
-    which can be saved and served, and `leaderboard_` and `guardrails_` describe the sweep.
+    Parameters
+    ----------
+    time_budget, max_trials, metric, families, space, folds, workers, out, quiet
+        As for `automl.sweep`.
+    random_state : int, default 0
+        The sweep's `seed`.
+    options : dict, optional
+        Any other options of `automl.sweep`.
+
+    Attributes
+    ----------
+    model_, leaderboard_, guardrails_
+        The model, which can be saved and served, and the sweep's ranking and findings.
+
+    Examples
+    --------
+    >>> automl.AutoMLClassifier(time_budget=30).fit(X, y).predict_proba(X)
     """
 
     _task = "classification"
@@ -179,7 +193,16 @@ class AutoMLClassifier(ClassifierMixin, _Sweeper):
 
 
 class AutoMLRegressor(RegressorMixin, _Sweeper):
-    """Searches for the best regressor when it is fitted; see `AutoMLClassifier`."""
+    """A scikit-learn regressor that runs a sweep when it is fitted.
+
+    Parameters
+    ----------
+    The parameters and attributes are those of `AutoMLClassifier`.
+
+    Examples
+    --------
+    >>> automl.AutoMLRegressor(time_budget=30, metric="mae").fit(X, y).predict(X)
+    """
 
     _task = "regression"
 

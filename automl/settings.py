@@ -1,12 +1,13 @@
 """Every option, declared once. Flags, keywords and config keys all come from these classes."""
 
+import inspect
 import pkgutil
 import re
 import sys
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -52,6 +53,9 @@ Duration = Annotated[float, BeforeValidator(_to_seconds), Field(gt=0, allow_inf_
 FROM_PAIRS = BeforeValidator(_split_pairs)
 
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
 class Options(BaseModel):
     """A group of options. A field's description is its help text."""
 
@@ -76,6 +80,24 @@ class Options(BaseModel):
             option = flag(str(problem["loc"][0]))
             reason = reason[0].lower() + reason[1:]
             raise SettingsError(f"{option}: {reason}; got {problem['input']!r}.") from None
+
+
+def with_options(group: type[Options]) -> Callable[[Function], Function]:
+    """Makes `help` show the options that a function takes as `**options`."""
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *named, _ = signature.parameters.values()
+        fields = {n: f for n, f in group.model_fields.items() if n not in signature.parameters}
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        named += [inspect.Parameter(name, keyword, default=f.default) for name, f in fields.items()]
+        function.__signature__ = signature.replace(parameters=named)
+        listed = "".join(f"{name}\n    {field.description}\n" for name, field in fields.items())
+        section = f"Other Parameters\n----------------\n{listed}\nExamples\n"
+        function.__doc__ = (inspect.getdoc(function) or "").replace("Examples\n", section)
+        return function
+
+    return decorate
 
 
 def flag(name: str) -> str:

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from typing import Any, NoReturn
 
 from automl.errors import AutoMLError, printable
@@ -117,10 +117,11 @@ def main() -> NoReturn:
         if not isinstance(sys.exception(), _Terminated):  # or the clean-up would be cut short
             raise _Terminated
 
-    _prepare_stdout()
+    stdout = _safe_stdout()
     try:
         signal.signal(signal.SIGTERM, terminate)
-        status = run(sys.argv[1:], started)
+        with redirect_stdout(stdout):
+            status = run(sys.argv[1:], started)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except BaseException as error:
         # Joining a cluster installs Ray's handler, which exits with the signal's number.
@@ -138,11 +139,12 @@ def main() -> NoReturn:
     os._exit(status)
 
 
-def _prepare_stdout() -> None:
+def _safe_stdout() -> Any:
     """Text that the encoding lacks is escaped. Tables are UTF-8 bytes, and JSON is ASCII."""
     stdout: Any = sys.stdout
     if isinstance(stdout.buffer, io.RawIOBase):
         # Under PYTHONUNBUFFERED, a write that only partly fits on the disk would raise nothing.
         buffered = io.BufferedWriter(stdout.buffer)
-        stdout = sys.stdout = io.TextIOWrapper(buffered, stdout.encoding, line_buffering=True)
+        stdout = io.TextIOWrapper(buffered, stdout.encoding, line_buffering=True)
     stdout.reconfigure(errors="backslashreplace")
+    return stdout

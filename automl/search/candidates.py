@@ -1,5 +1,7 @@
 """The finished trials that can still become part of the saved model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,7 @@ from automl.errors import StorageError
 from automl.execution.cross_validate import TrialResult
 from automl.leaderboard.ranking import TrialRecord, best_of_each_family, ranked
 from automl.leaderboard.selection import EnsembleSelector
+from automl.search.events import Event, TrialFinished
 from automl.storage.folder import RunFolder
 from automl.tasks import Task
 
@@ -16,7 +19,7 @@ MIN_CANDIDATES, MAX_CANDIDATES, MAX_CELLS = 30, 100, 1_200_000
 
 
 class Candidates:
-    """Journals every outcome, and keeps the predictions and models of the best only."""
+    """Keeps a record of every trial, and the predictions and fold models of the best."""
 
     def __init__(self, task: Task, folder: RunFolder, max_latency_ms: float | None) -> None:
         self.task, self.folder, self.max_latency_ms = task, folder, max_latency_ms
@@ -38,21 +41,30 @@ class Candidates:
         ]
 
     def add(self, result: TrialResult) -> None:
+        """Store a trial's files, before the journal names it: whatever that names is complete."""
         record = result.record
         self.folder.require_in_place()
-        try:
-            if result.predictions is not None:
-                # Files first: whatever the journal names is complete.
+        if result.predictions is not None:
+            with self._or_deleted(record.model):
                 self.folder.save_trial(record.model, result.predictions, result.models)
-                self.kept.append(record)
-                self.predictions[record.model] = result.predictions
-            self.folder.journal.add_trial(record)
+            self.kept.append(record)
+            self.predictions[record.model] = result.predictions
+
+    def write_journal(self, event: Event) -> None:
+        if isinstance(event, TrialFinished):
+            with self._or_deleted(event.record.model):
+                self.folder.journal.add_trial(event.record)
+            self.records.append(event.record)
+            if len(self.kept) > self.size:
+                self._drop_one()
+
+    @contextmanager
+    def _or_deleted(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except StorageError:
-            self.folder.delete_trial(record.model)
+            self.folder.delete_trial(name)
             raise
-        self.records.append(record)
-        if len(self.kept) > self.size:
-            self._drop_one()
 
     def _drop_one(self) -> None:
         order = self.ranked()

@@ -1,4 +1,4 @@
-"""The search as the main thread sees it: take in results, and decide when to stop."""
+"""The search loop: takes in trial results, publishes events, and decides when to stop."""
 
 import math
 import queue
@@ -10,7 +10,7 @@ from automl.execution.cross_validate import TrialResult
 from automl.leaderboard.ranking import TrialRecord
 from automl.runtime import Clock
 from automl.search.candidates import Candidates
-from automl.search.events import Progress
+from automl.search.events import Callback, EnsembleUpdated, Event, Progress, TrialFinished
 from automl.search.scheduler import Scheduler
 from automl.search.trial_queue import TrialQueue
 from automl.settings import Settings
@@ -31,20 +31,18 @@ _TICK_SECONDS = 0.05
 
 
 class SearchLoop:
+    """Runs in the sweep's own thread, while executors take trials from its `trial_queue`."""
+
     def __init__(
         self, scheduler: Scheduler, candidates: Candidates, settings: Settings, clock: Clock
     ) -> None:
-        self.scheduler, self.candidates, self.settings, self.clock = (
-            scheduler,
-            candidates,
-            settings,
-            clock,
-        )
+        self.scheduler, self.candidates = scheduler, candidates
+        self.settings, self.clock = settings, clock
+        # The journal comes first, so that whoever hears of a trial can read about it.
+        self.listeners: list[Callback] = [candidates.write_journal]
         self.trial_queue = TrialQueue(scheduler)
         self.interrupted = False
-        self.earlier_seconds = max(
-            (record.finished_at for record in candidates.records), default=0.0
-        )
+        self.earlier_seconds = max((each.finished_at for each in candidates.records), default=0.0)
         self.history: list[tuple[int, float, float]] = []  # trials, seconds, ensemble loss
         self.weighing_seconds = 0.0
         self.reached_target = False
@@ -54,6 +52,7 @@ class SearchLoop:
         self._reweigh()
 
     def run(self, progress: Progress, checkpoint: Callable[[], None]) -> Reason:
+        self.listeners.insert(1, progress)
         try:
             while not (reason := self._reason_to_stop()):
                 self._receive(progress, min(_TICK_SECONDS, max(self.clock.search_left(), 0.005)))
@@ -66,6 +65,20 @@ class SearchLoop:
         finally:
             self.trial_queue.closed.set()
         return reason
+
+    def record_abandoned(self) -> None:
+        """Record the trials that were still running when the search ended."""
+        self._publish_starts()
+        for record in self.trial_queue.abandoned():
+            self._record(TrialResult(record))
+
+    def _publish_starts(self) -> None:
+        while self.trial_queue.started:
+            self._publish(self.trial_queue.started.popleft())
+
+    def _publish(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
 
     def interrupt(self) -> None:
         self.interrupted = True
@@ -82,14 +95,15 @@ class SearchLoop:
             message = self.trial_queue.inbox.get(timeout=seconds)
         except queue.Empty:
             return
+        finally:
+            self._publish_starts()
         try:
             if isinstance(message, Exception):
                 raise message
             if isinstance(message, str):
-                progress.say(message)
+                progress.warn(message)
             else:
                 self._record(message)
-                progress.recorded(message.record)
         finally:
             self.trial_queue.inbox.task_done()
 
@@ -97,6 +111,7 @@ class SearchLoop:
         record = result.record
         record.finished_at = self.earlier_seconds + self.clock.elapsed()
         self.candidates.add(result)
+        self._publish(TrialFinished(record))
         self.count += 1
         with self.trial_queue.lock:
             self.scheduler.record(record)
@@ -116,6 +131,7 @@ class SearchLoop:
             self.scheduler.weights = self.candidates.family_weights()
             self.scheduler.members = self.candidates.members()
             self.weighing_seconds = self.clock.cpu_time() - started
+            self._publish(EnsembleUpdated(dict(self.candidates.weights), self.history[-1][2]))
         self.clock.reserve = self._time_to_finish()
 
     def _time_to_finish(self) -> float:
@@ -175,9 +191,8 @@ class SearchLoop:
     def advice(self, reason: Reason, selected: TrialRecord) -> list[str]:
         notes = []
         weights = selected.members or {selected.model: 1.0}
-        if early := [
-            e.model for e in self.candidates.records if e.unconverged and e.model in weights
-        ]:
+        unconverged = [record.model for record in self.candidates.records if record.unconverged]
+        if early := [name for name in unconverged if name in weights]:
             share = sum(weights[name] for name in early)
             notes.append(
                 f"Cut short far from convergence: {listing(early)}, with {share:.0%} of the saved "
@@ -190,8 +205,8 @@ class SearchLoop:
         if (limit := self.settings.max_latency_ms) and selected.predict_ms > limit:
             notes.append(f"No model predicts a row within {limit:g} ms; this is the quickest.")
         loss = self.candidates.task.metric.loss
-        lines = self.scheduler.states
-        references = [e for e in self.candidates.ranked() if lines[e.family].space.always]
+        states = self.scheduler.states
+        references = [e for e in self.candidates.ranked() if states[e.family].space.always]
         if references and loss(selected.score) >= loss(references[0].score):
             notes.append(f"Nothing beat {references[0].model}: the data may hold no signal.")
         return notes

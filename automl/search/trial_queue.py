@@ -1,21 +1,21 @@
-"""The trial queue between the planner and the executors."""
+"""The trial queue between the scheduler and the executors."""
 
 import math
 import queue
 import threading
-import time
 from collections import deque
 from dataclasses import dataclass, replace
 
 from automl.execution.cross_validate import TrialResult, TrialSpec
 from automl.leaderboard.ranking import Status, TrialRecord
+from automl.search.events import TrialStarted
 from automl.search.scheduler import Scheduler
 from automl.tasks import FINER_FOLDS
 
 # How long past its deadline a sweep without a model goes on trying a user's estimators, and how
 # long it waits for the first worker that may try one.
 _GRACE_SECONDS, _STARTING_SECONDS = 20.0, 120.0
-# A fold's copy of its rows, the same after its recipe, and the learner's own form of them.
+# A fold's copy of its rows, the same with its added features, and the learner's own form of them.
 _BYTES_PER_CELL, _BYTES_PER_TERM = 3 * 4, 2 * 8
 
 
@@ -41,8 +41,9 @@ class TrialQueue:
         self.running = 0  # planned, and not yet recorded
         self.drained = False
         self.peak_bytes: dict[str, float] = {}  # the most that each family has been seen to take
-        self.taken: dict[str, _RunningTrial] = {}  # by the name of the trial's entry
+        self.taken: dict[str, _RunningTrial] = {}  # by name
         self.waiting: deque[TrialSpec] = deque()  # for memory, or for a second try
+        self.started: deque[TrialStarted] = deque()  # for the loop to publish
         self.retried: set[str] = set()
         self.has_hung = False
         self.grace = _STARTING_SECONDS
@@ -66,7 +67,10 @@ class TrialQueue:
             if beside and needed + sum(beside) > memory:
                 self.waiting.appendleft(trial)
                 return None
-            self.taken[trial.record().model] = _RunningTrial(trial, node, needed, time.monotonic())
+            name, now = trial.record().model, self.scheduler.clock.now()
+            self.taken[name] = _RunningTrial(trial, node, needed, now)
+            if name not in self.retried:
+                self.started.append(TrialStarted(name, trial.family_name, dict(trial.params)))
             return trial
 
     def _memory_estimate(self, trial: TrialSpec) -> float:
@@ -98,7 +102,7 @@ class TrialQueue:
         return trial
 
     def _has_custom(self) -> bool:
-        return any(line.space.family.custom for line in self.scheduler.states.values())
+        return any(state.space.family.custom for state in self.scheduler.states.values())
 
     def deliver(self, result: TrialResult, peak_bytes: float = 0) -> None:
         with self.lock:
@@ -109,8 +113,8 @@ class TrialQueue:
                 self.inbox.put(result)
 
     def fail(self, name: str, status: Status, note: str) -> None:
-        """Record a trial that brought no outcome."""
-        self.deliver(TrialResult(_unfinished(self.taken[name], status, note)))
+        """Record a trial that brought no result."""
+        self.deliver(TrialResult(self._unfinished(self.taken[name], status, note)))
 
     def retry(self, name: str, began: bool = True) -> None:
         """A trial that was lost through no fault of its own gets one more try."""
@@ -123,22 +127,21 @@ class TrialQueue:
             self.waiting.append(self.taken.pop(name).trial)
 
     def resize(self, workers: int) -> None:
-        """Tell the planner how many trials can run at once."""
+        """Tell the scheduler how many trials can run at once."""
         self.scheduler.workers = workers
 
     def abandoned(self) -> list[TrialRecord]:
-        """Entries for the trials that were under way when the dispatch closed."""
+        """Records of the trials that were under way when the queue closed."""
         note = "still running when the search ended"
         with self.lock:
-            return [_unfinished(each, "timed out", note) for each in self.taken.values()]
+            return [self._unfinished(each, "timed out", note) for each in self.taken.values()]
 
     def wait_until_recorded(self) -> None:
         with self.inbox.all_tasks_done:
             while self.inbox.unfinished_tasks and not self.closed.is_set():
                 self.inbox.all_tasks_done.wait(0.1)
 
-
-def _unfinished(taken: _RunningTrial, status: Status, note: str) -> TrialRecord:
-    record = taken.trial.record(status, note)
-    record.fit_seconds = time.monotonic() - taken.since
-    return record
+    def _unfinished(self, taken: _RunningTrial, status: Status, note: str) -> TrialRecord:
+        record = taken.trial.record(status, note)
+        record.fit_seconds = self.scheduler.clock.now() - taken.since
+        return record
