@@ -36,7 +36,7 @@ def kill_and_resume(run: Path, after_ray: bool, seconds: float) -> tuple[float, 
             seen, killed_at = trials(run), time.monotonic() - started
             driver.kill()
         with contextlib.suppress(TimeoutError):
-            wait_for(lambda: not descendants(), "the sweep's processes to end", seconds=20)
+            wait_for(lambda: not (any(Path(temporary).iterdir()) or descendants()), "the end", 20)
         assert not descendants(), f"processes were left: {descendants()}"
         assert not any(Path(temporary).iterdir()), "temporary files were left"
     before, began = trials(run), (run / "run.json").exists()

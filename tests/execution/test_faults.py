@@ -152,8 +152,7 @@ def test_a_killed_sweep_leaves_no_process_and_no_file(sweep, tmp_path, temporary
     wait_for(lambda: "raylet" in str(descendants(process.pid)), "Ray's start")
     family = descendants(process.pid)
     process.kill()
-    wait_for(lambda: not alive(family), "the processes to end", seconds=20)
-    assert not list(temporary.iterdir())
+    wait_for(lambda: not (any(temporary.iterdir()) or alive(family)), "the clean-up", seconds=20)
 
 
 @pytest.mark.slow
