@@ -27,7 +27,7 @@ class StorageError(AutoMLError):
 
 
 class DataWarning(UserWarning):
-    """The data is usable, but not as a model or a score assumes."""
+    """The rows to predict are usable, but unlike those that the model was trained on."""
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

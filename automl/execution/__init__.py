@@ -14,6 +14,10 @@ from automl.tasks import Task
 _IDLE_SECONDS = 0.02
 
 
+class Notice(str):
+    """A line of progress for the user. A plain `str` in an inbox tells of a fault."""
+
+
 class TrialSource(Protocol):
     """What an executor needs of a search. Its methods are called from any thread."""
 

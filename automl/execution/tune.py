@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from automl.errors import SearchError, count
-from automl.execution import TrialSource
+from automl.execution import Notice, TrialSource
 from automl.execution.cross_validate import TrialSpec
 from automl.execution.payload import Payload
 from automl.execution.process import Fault, PickledTrial, TuneProcess
@@ -179,10 +179,10 @@ class TuneExecutor:
     def on_size(self, workers: int, capacity: int) -> None:
         """How many workers are up, and how many Ray has room for."""
         if self.address and capacity != self.capacity:
-            self.on_message(f"The cluster now has room for {count(capacity, 'worker')}.")
+            self.on_message(Notice(f"The cluster now has room for {count(capacity, 'worker')}."))
         if workers >= capacity and not self.announced:
             self.announced = True
-            self.on_message(f"Ray Tune is up, with {count(workers, 'worker')}.")
+            self.on_message(Notice(f"Ray Tune is up, with {count(workers, 'worker')}."))
         self.workers, self.capacity = workers, capacity
         self.trials.resize(capacity)
 

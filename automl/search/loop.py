@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from automl.errors import listing
+from automl.execution import Notice
 from automl.execution.cross_validate import TrialResult
 from automl.leaderboard.ranking import TrialRecord
 from automl.runtime import Clock
@@ -101,7 +102,7 @@ class SearchLoop:
             if isinstance(message, Exception):
                 raise message
             if isinstance(message, str):
-                progress.warn(message)
+                (progress.say if isinstance(message, Notice) else progress.warn)(message)
             else:
                 self._record(message)
         finally:

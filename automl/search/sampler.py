@@ -37,7 +37,7 @@ def _distribution(parameter: Parameter) -> BaseDistribution:
 
 
 class Sampler:
-    """Results arrive as plain (parameters, loss) pairs: from starts, proposals or a journal."""
+    """Optuna's TPE sampler, told of results as plain (hyperparameters, loss) pairs."""
 
     def __init__(self, parameters: dict[str, Parameter], seed: int) -> None:
         self.parameters = parameters
@@ -68,7 +68,7 @@ class Sampler:
             self._forget()
         self.study.sampler = self.chance if at_random else self.sampler
         trial = self.study.ask(self.distributions)
-        # The planner may change or refuse a proposal; what then runs comes back through `tell`.
+        # The scheduler may change or refuse a proposal; what then runs comes back through `tell`.
         self.study.tell(trial, state=TrialState.FAIL)
         self.size += 1
         return {
