@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from automl.families import Family, Predictor, Stage
+from automl.families import Family, Predictor, Stage, TrialConfig
 from automl.leaderboard.ranking import Status, TrialRecord
 from automl.metrics.classification import cross_fitted_best
 from automl.runtime import Clock
@@ -28,9 +28,11 @@ MIN_PROGRESS = 1e-4
 FAR_FROM_CONVERGENCE = 0.05
 # Stages grow, and machines are busy at times.
 _NEXT_STAGE_MARGIN = 1.3
+# The share of a trial's time that is left for scoring and storing its models.
+_PACKING_SHARE = 0.08
 
 
-class Stopped(Exception):
+class TrialTimedOut(Exception):
     """Training ended before every fold had a model."""
 
 
@@ -38,183 +40,23 @@ class TrialPruned(Exception):
     """The first fit was so poor that the others are not worth running."""
 
 
-@dataclass
-class _Fit:
-    source: Iterator[Stage]
-    points: slice
-    now: Callable[[], float]
-    stages: dict[int, Stage] = field(default_factory=dict)
-    seconds: list[float] = field(default_factory=list)
-    ended: bool = False
-
-    def reach(self, index: int) -> Stage:
-        """Stage `index`, or the last one if training ends before it."""
-        if index == len(self.seconds) and not self.ended:
-            started = self.now()
-            stage = next(self.source, None)
-            if stage is None:
-                self.ended = True
-            else:
-                self.stages[index] = stage
-                self.seconds.append(self.now() - started)
-        return self.stages[min(index, len(self.seconds) - 1)]
-
-    def forget_before(self, index: int, but: set[int]) -> None:
-        for old in [old for old in self.stages if old < min(index, len(self.seconds) - 1)]:
-            if old not in but:
-                del self.stages[old]
-
-
-def _stale(losses: list[float], patience: int) -> bool:
-    if len(losses) <= patience:
-        return False
-    before = min(losses[:-patience])
-    return not min(losses[-patience:]) < before - MIN_PROGRESS * (before + losses[0] / 3)
-
-
-def _expected_fall(losses: np.ndarray) -> float:
-    """The share by which a learning curve would still fall, if it went on slowing as of late."""
-    if len(losses) == 1:
-        return np.inf
-    best, step = np.minimum.accumulate(losses), max(len(losses) // 4, 1)
-    earlier, later = -np.diff(best[[max(-1 - 2 * step, -len(best)), -1 - step, -1]])
-    if not later > 0:
-        return 0.0
-    ratio = min(later / max(earlier, later), 0.8)
-    return float(later * ratio / (1 - ratio) / (best[-1] + 0.01 * best[0]))
-
-
-class Training:
-    """The first fit runs ahead alone, so that a hopeless trial costs one fold. The others then
-    advance a stage at a time, so that at any deadline all folds have a stage in common.
-    """
-
-    def __init__(
-        self,
-        task: Task,
-        sources: list[tuple[Iterator[Stage], slice]],
-        patience: int,
-        clock: Clock,
-        cancelled: threading.Event,
-    ) -> None:
-        self.folds, self.surrogate = task.folds, task.surrogate()
-        self.fits = [_Fit(source, points, clock.now) for source, points in sources]
-        self.patience, self.clock, self.cancelled = patience, clock, cancelled
-        self.first_loss = np.inf
-        self.cut_short = False
-        self.losses: list[list[float]] = []  # by stage, then by fold
-
-    def run(self, prune_above: float, must_finish: bool) -> None:
-        self._run_first_fit()
-        if self.first_loss > prune_above and len(self.fits) > 1:
-            raise TrialPruned
-        if not must_finish and self._time_for(0) > self.clock.left():
-            raise Stopped
-        totals: list[float] = []
-        while not _stale(totals, self.patience):
-            index = len(totals)
-            if index and self._time_for(index) * _NEXT_STAGE_MARGIN > self.clock.left():
-                self.cut_short = True
-                return
-            if not self._advance_all(index):
-                return
-            totals.append(sum(self.losses[-1]))
-
-    def _run_first_fit(self) -> None:
-        first = self.fits[0]
-        deadline = self.clock.now() + self.clock.left() / len(self.fits)
-        losses: list[float] = []
-        while not _stale(losses, self.patience):
-            stage = first.reach(len(losses))
-            if first.ended:
-                break
-            losses.append(self._loss(stage.predictions, first.points))
-            out_of_time = self.clock.now() + first.seconds[-1] > deadline
-            # A single fit has no others to spare, and running ahead would keep all its stages.
-            if out_of_time or self.cancelled.is_set() or len(self.fits) == 1:
-                break
-        self.first_loss = min(losses)
-
-    def _time_for(self, index: int) -> float:
-        """Seconds to bring every fit to stage `index`."""
-        behind = [fit for fit in self.fits if len(fit.seconds) <= index and not fit.ended]
-        # The first stage also pays for imports and binning, so it says little about the second.
-        first = self.fits[0].seconds
-        typical = first[min(index, len(first) - 1)]
-        return len(behind) * (typical / 4 if index == len(first) == 1 else typical)
-
-    def _advance_all(self, index: int) -> bool:
-        losses = []
-        for fit in self.fits:
-            if self.cancelled.is_set():
-                if not index:
-                    raise Stopped
-                self.cut_short = True
-                return False
-            stage = fit.reach(index)
-            losses += [self._loss(_part(stage, fit, fold), fold) for fold in self._folds_of(fit)]
-        if all(len(fit.seconds) <= index for fit in self.fits):
-            return False
-        self.losses.append(losses)
-        best, by_fold = cross_fitted_best(np.array(self.losses).T)
-        for fit in self.fits:
-            fit.forget_before(index, but={best, *by_fold.tolist()})
-        return True
-
-    def _loss(self, predictions: np.ndarray, points: slice) -> float:
-        loss = self.surrogate.total(predictions, points)
-        return loss if np.isfinite(loss) else np.inf
-
-    def _folds_of(self, fit: _Fit) -> list[slice]:
-        return [fold for fold in self.folds if fit.points.start <= fold.start < fit.points.stop]
-
-    @property
-    def best_stage(self) -> int:
-        return cross_fitted_best(np.array(self.losses).T)[0]
-
-    @property
-    def far_from_convergence(self) -> bool:
-        return self.cut_short and _expected_fall(np.sum(self.losses, axis=1)) > FAR_FROM_CONVERGENCE
-
-    @property
-    def seconds_to_best_stage(self) -> float:
-        return sum(self.fits[-1].seconds[: self.best_stage + 1])
-
-    def predictions(self) -> np.ndarray:
-        """Each fold at the stage that the others prefer, so that stopping flatters no score."""
-        chosen = iter(cross_fitted_best(np.array(self.losses).T)[1].tolist())
-        return np.concatenate(
-            [
-                _part(fit.stages[min(next(chosen), len(fit.seconds) - 1)], fit, fold)
-                for fit in self.fits
-                for fold in self._folds_of(fit)
-            ]
-        )
-
-    def predictors(self) -> list[Predictor]:
-        best = self.best_stage
-        return [fit.stages[min(best, len(fit.seconds) - 1)].freeze() for fit in self.fits]
-
-
-def _part(stage: Stage, fit: _Fit, fold: slice) -> np.ndarray:
-    return stage.predictions[fold.start - fit.points.start : fold.stop - fit.points.start]
-
-
-# The share of a trial's time that is left for scoring and storing its models.
-_PACKING_SHARE = 0.08
-
-
 @dataclass(frozen=True)
 class TrialSpec:
+    """A trial to run: its family, its parameters, and its resources (`seconds`, `threads`)."""
+
     number: int
     family_name: str
     family: Family
     params: dict[str, Any]
-    planned: dict[str, Any]
+    planned: dict[str, Any]  # `params` before they were scaled to the budget
     seconds: float = math.inf
     threads: int = 1
     prune_above: float = math.inf
     must_finish: bool = False  # it gives a model even if that takes longer than `seconds`
+
+    @property
+    def config(self) -> TrialConfig:
+        return self.family.config(self.params)
 
     def record(self, status: Status = "ok", note: str = "") -> TrialRecord:
         name = f"{self.family_name}_{self.number}" if self.number else self.family_name
@@ -235,6 +77,165 @@ class TrialResult:
     record: TrialRecord
     predictions: np.ndarray | None = None
     models: bytes = b""  # an archive of the fitted predictors
+
+
+@dataclass
+class _Fit:
+    source: Iterator[Stage]
+    rows: slice
+    now: Callable[[], float]
+    stages: dict[int, Stage] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    ended: bool = False
+
+    def reach(self, index: int) -> Stage:
+        """Stage `index`, or the last one if training ends before it."""
+        if index == len(self.seconds) and not self.ended:
+            started = self.now()
+            stage = next(self.source, None)
+            if stage is None:
+                self.ended = True
+            else:
+                self.stages[index] = stage
+                self.seconds.append(self.now() - started)
+        return self.at(index)
+
+    def at(self, index: int) -> Stage:
+        return self.stages[min(index, len(self.seconds) - 1)]
+
+    def predictions(self, index: int, fold: slice) -> np.ndarray:
+        start = self.rows.start
+        return self.at(index).predictions[fold.start - start : fold.stop - start]
+
+    def forget_before(self, index: int, but: set[int]) -> None:
+        index = min(index, len(self.seconds) - 1)
+        self.stages = {i: stage for i, stage in self.stages.items() if i >= index or i in but}
+
+
+def _out_of_patience(losses: list[float], patience: int) -> bool:
+    if len(losses) <= patience:
+        return False
+    before = min(losses[:-patience])
+    return not min(losses[-patience:]) < before - MIN_PROGRESS * (before + losses[0] / 3)
+
+
+def _expected_fall(losses: np.ndarray) -> float:
+    """The share by which a learning curve would still fall, if it went on slowing as of late."""
+    if len(losses) == 1:
+        return np.inf
+    best, step = np.minimum.accumulate(losses), max(len(losses) // 4, 1)
+    earlier, later = -np.diff(best[[max(-1 - 2 * step, -len(best)), -1 - step, -1]])
+    if not later > 0:
+        return 0.0
+    ratio = min(later / max(earlier, later), 0.8)
+    return float(later * ratio / (1 - ratio) / (best[-1] + 0.01 * best[0]))
+
+
+class CrossValidation:
+    """Trains a trial's folds with early stopping and pruning.
+
+    The first fit runs ahead alone, so that a pruned trial costs one fold. The others then advance
+    a stage at a time, so that at any deadline all folds have a stage in common.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        sources: list[tuple[Iterator[Stage], slice]],
+        patience: int,
+        clock: Clock,
+        cancelled: threading.Event,
+    ) -> None:
+        self.folds, self.surrogate = task.folds, task.surrogate()
+        self.fits = [_Fit(source, rows, clock.now) for source, rows in sources]
+        self.patience, self.clock, self.cancelled = patience, clock, cancelled
+        self.first_loss = np.inf
+        self.cut_short = False
+        self.losses: list[list[float]] = []  # by stage, then by fold
+        self.best_stage, self.stage_by_fold = 0, np.empty(0, int)
+
+    def run(self, prune_above: float, must_finish: bool) -> None:
+        self._run_first_fit()
+        if self.first_loss > prune_above and len(self.fits) > 1:
+            raise TrialPruned
+        if not must_finish and self._time_for(0) > self.clock.left():
+            raise TrialTimedOut
+        totals: list[float] = []
+        while not _out_of_patience(totals, self.patience):
+            index = len(totals)
+            if index and self._time_for(index) * _NEXT_STAGE_MARGIN > self.clock.left():
+                self.cut_short = True
+                return
+            if not self._advance_all(index):
+                return
+            totals.append(sum(self.losses[-1]))
+
+    def _run_first_fit(self) -> None:
+        first = self.fits[0]
+        deadline = self.clock.now() + self.clock.left() / len(self.fits)
+        losses: list[float] = []
+        while not _out_of_patience(losses, self.patience):
+            stage = first.reach(len(losses))
+            if first.ended:
+                break
+            losses.append(self._loss(stage.predictions, first.rows))
+            out_of_time = self.clock.now() + first.seconds[-1] > deadline
+            # A single fit has no others to spare, and running ahead would keep all its stages.
+            if out_of_time or self.cancelled.is_set() or len(self.fits) == 1:
+                break
+        self.first_loss = min(losses)
+
+    def _time_for(self, index: int) -> float:
+        """Seconds to bring every fit to stage `index`."""
+        behind = [fit for fit in self.fits if len(fit.seconds) <= index and not fit.ended]
+        # The first stage also pays for imports and binning, so it says little about the second.
+        first = self.fits[0].seconds
+        typical = first[min(index, len(first) - 1)]
+        return len(behind) * (typical / 4 if index == len(first) == 1 else typical)
+
+    def _advance_all(self, index: int) -> bool:
+        losses = []
+        for fit in self.fits:
+            if self.cancelled.is_set():
+                if not index:
+                    raise TrialTimedOut
+                self.cut_short = True
+                return False
+            fit.reach(index)
+            losses += [
+                self._loss(fit.predictions(index, fold), fold) for fold in self._folds_of(fit)
+            ]
+        if all(len(fit.seconds) <= index for fit in self.fits):
+            return False
+        self.losses.append(losses)
+        self.best_stage, self.stage_by_fold = cross_fitted_best(np.array(self.losses).T)
+        for fit in self.fits:
+            fit.forget_before(index, but={self.best_stage, *self.stage_by_fold.tolist()})
+        return True
+
+    def _loss(self, predictions: np.ndarray, rows: slice) -> float:
+        loss = self.surrogate.total(predictions, rows)
+        return loss if np.isfinite(loss) else np.inf
+
+    def _folds_of(self, fit: _Fit) -> list[slice]:
+        return [fold for fold in self.folds if fit.rows.start <= fold.start < fit.rows.stop]
+
+    @property
+    def far_from_convergence(self) -> bool:
+        return self.cut_short and _expected_fall(np.sum(self.losses, axis=1)) > FAR_FROM_CONVERGENCE
+
+    @property
+    def seconds_to_best_stage(self) -> float:
+        return sum(self.fits[-1].seconds[: self.best_stage + 1])
+
+    def predictions(self) -> np.ndarray:
+        """Each fold at the stage that the others prefer, so that stopping flatters no score."""
+        folds = [(fit, fold) for fit in self.fits for fold in self._folds_of(fit)]
+        chosen = zip(folds, self.stage_by_fold.tolist(), strict=True)
+        return np.concatenate([fit.predictions(index, fold) for (fit, fold), index in chosen])
+
+    def predictors(self) -> list[Predictor]:
+        return [fit.at(self.best_stage).freeze() for fit in self.fits]
 
 
 @functools.cache
@@ -263,7 +264,7 @@ def run_trial(
             _train(task, trial, result, clock, cancelled)
     except TrialPruned:
         record.status, record.note = "pruned", "stopped after a poor first fold"
-    except Stopped:
+    except TrialTimedOut:
         record.status, record.note = "timed out", "not enough time for all folds"
     except Exception as error:
         record.status = "failed"
@@ -276,30 +277,30 @@ def run_trial(
 def _train(
     task: Task, trial: TrialSpec, result: TrialResult, clock: Clock, cancelled: threading.Event
 ) -> None:
-    view, order = task.validated_as(trial.params)
+    view, order = task.validated_as(trial.config.finer_folds)
 
     def stages(index: int) -> Any:
         # A generator, so that a fold's rows are not copied until that fold starts.
         yield from view.train(trial.family, trial.params, index, trial.threads)
 
     record = result.record
-    sources = [(stages(index), points) for index, points in enumerate(view.fits(trial.family))]
-    training = Training(view, sources, trial.family.patience, clock, cancelled)
+    sources = [(stages(index), rows) for index, rows in enumerate(view.fits(trial.family))]
+    cv = CrossValidation(view, sources, trial.family.patience, clock, cancelled)
     try:
-        training.run(trial.prune_above, trial.must_finish)
+        cv.run(trial.prune_above, trial.must_finish)
     finally:
-        record.first_loss = training.first_loss
-    predictions = training.predictions()[order]
+        record.first_loss = cv.first_loss
+    predictions = cv.predictions()[order]
     if not np.isfinite(predictions).all():
         raise ArithmeticError("the model diverged: some predictions are not finite")
-    record.stages, record.cut_short = training.best_stage + 1, training.cut_short
+    record.stages, record.cut_short = cv.best_stage + 1, cv.cut_short
     # A learner that cannot be stopped early has no half-trained state.
-    if trial.family.stoppable and training.far_from_convergence:
+    if trial.family.stoppable and cv.far_from_convergence:
         record.unconverged, record.note = True, "cut short by the time budget, far from convergence"
-    record.refit_seconds = training.seconds_to_best_stage * _refit_cost(task.shape, trial)
+    record.refit_seconds = cv.seconds_to_best_stage * _refit_cost(task.shape, trial)
     record.loss = task.surrogate().total(predictions)
     record.record_scores(task.scores(predictions), task.metric.name)
-    predictors = training.predictors()
+    predictors = cv.predictors()
     record.predict_ms = _latency_ms(task, predictors[0]) * (1 if task.refits else len(predictors))
     result.predictions = predictions.astype(np.float32 if predictions.shape[1] > 1 else float)
     archive = io.BytesIO()
@@ -311,8 +312,8 @@ def _refit_cost(shape: Any, trial: TrialSpec) -> float:
     """A refit forecasts no backtests, which are much of a trial's time at a long horizon."""
     family, share = trial.family, 1.0
     if shape.series:
-        share = family.seconds(replace(shape, cutoffs=0), trial.params)
-        share /= family.seconds(shape, trial.params)
+        share = family.seconds(replace(shape, cutoffs=0), trial.config)
+        share /= family.seconds(shape, trial.config)
     return family.refit_cost * share
 
 

@@ -1,12 +1,12 @@
-"""Fits chosen configurations again: on the folds, or on all rows."""
+"""Refits an ensemble's members, on the folds or on all rows."""
 
 import io
 import itertools
-import queue
 import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -24,17 +24,47 @@ from automl.storage.archive import components_in, read_archive
 from automl.tasks import Task
 
 T = TypeVar("T")
+# Its event is set once nobody waits for the result: after a failure, an interrupt or a deadline.
+Work = Callable[[Member, threading.Event], T]
+
+
+@contextmanager
+def _pool(
+    work: Work[T], members: Sequence[Member], workers: int, daemon: bool
+) -> Iterator[list[Future[T]]]:
+    """Not `ThreadPoolExecutor`, whose threads would keep the process alive past its deadline."""
+    cancelled, futures = threading.Event(), [Future[T]() for _ in members]
+    waiting = iter(list(zip(members, futures, strict=True)))
+
+    def serve() -> None:
+        for member, future in itertools.takewhile(lambda _: not cancelled.is_set(), waiting):
+            try:
+                future.set_result(work(member, cancelled))
+            except BaseException as error:
+                future.set_exception(error)
+
+    with limited_threads(thread_pools(), 1), ignoring_warnings():
+        try:
+            for _ in range(min(workers, len(members))):
+                threading.Thread(target=serve, daemon=daemon).start()
+            yield futures
+        finally:
+            cancelled.set()
+
+
+def for_each_member(work: Work[T], members: Sequence[Member], workers: int | None) -> list[T]:
+    """All the results, without a deadline, or the first member's error."""
+    with _pool(work, members, workers or joblib.cpu_count(), daemon=False) as futures:
+        return [future.result() for future in futures]
 
 
 def fit_on_all_rows(task: Task, family: Family, member: Member) -> Predictor:
-    """Train for as many stages as validation chose."""
+    """Train for as many stages as early stopping chose."""
     # OpenMP's limit belongs to this thread. The caller has limited BLAS, and will restore it.
     thread_pools().select(user_api="openmp").limit(limits=1)
     with np.errstate(all="ignore"):
-        stages = itertools.islice(task.train(family, member.params, None, 1), member.stages)
-        for stage in stages:
-            last = stage
-        return last.freeze()
+        stages = task.train(family, member.params, None, 1)
+        return deque(itertools.islice(stages, member.stages), maxlen=1)[0].freeze()
 
 
 def refit_members(
@@ -45,35 +75,19 @@ def refit_members(
     seconds: float,
 ) -> list[str]:
     """Replace the members' models, in order. Returns those that failed or that time left out."""
-    deadline = time.monotonic() + seconds
-    waiting: queue.SimpleQueue[Member] = queue.SimpleQueue()
-    for member in members:
-        waiting.put(member)
-    fitted: dict[str, Predictor] = {}
-    count = min(cores, len(members))
 
-    def work() -> None:
-        while time.monotonic() < deadline:
-            try:
-                member = waiting.get_nowait()
-            except queue.Empty:
-                return
-            try:
-                fitted[member.name] = fit_on_all_rows(task, families[member.family], member)
-            except Exception:
-                continue  # it keeps its validated model, and the caller says so
+    def fit(member: Member, _: threading.Event) -> Predictor:
+        return fit_on_all_rows(task, families[member.family], member)
 
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
-    with limited_threads(thread_pools(), 1):
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
-    done = dict(fitted)
-    for member in members:
-        if member.name in done:
-            member.predictors = [done[member.name]]
-    return [member.name for member in members if member.name not in done]
+    with _pool(fit, members, cores if seconds > 0 else 0, daemon=True) as futures:
+        done = wait(futures, min(seconds, threading.TIMEOUT_MAX)).done
+    left_out = []
+    for member, future in zip(members, futures, strict=True):
+        if future in done and not future.exception():
+            member.predictors = [future.result()]
+        else:
+            left_out.append(member.name)  # it keeps its validated model, and the caller says so
+    return left_out
 
 
 def family_of_member(task: Task, member: Member) -> Family:
@@ -87,20 +101,6 @@ def family_of_member(task: Task, member: Member) -> Family:
         raise SearchError(message) from None
     family.require_installed(member.family)
     return family
-
-
-def for_each_member(
-    work: Callable[[Member, threading.Event], T], members: Sequence[Member], workers: int | None
-) -> list[T]:
-    """Without a deadline. The event tells the others that one failed, or of an interrupt."""
-    cancelled = threading.Event()
-    pool = ThreadPoolExecutor(workers or joblib.cpu_count())
-    with limited_threads(thread_pools(), 1), ignoring_warnings():
-        try:
-            return list(pool.map(lambda member: work(member, cancelled), members))
-        finally:
-            cancelled.set()
-            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def on_all_rows(task: Task, members: Sequence[Member], workers: int | None) -> list[Member]:
@@ -120,7 +120,7 @@ def on_folds(
     task: Task, family: Family, member: Member, cancelled: threading.Event
 ) -> tuple[Member, TrialRecord, np.ndarray]:
     """The member's trial once more: its new models, its scores and its validation predictions."""
-    params = dict(task.normalise(member.params))
+    params = task.params_for(family, member.params)
     result = run_trial(task, TrialSpec(0, member.family, family, params, params), cancelled)
     if result.predictions is None:
         raise SearchError(f"{member.name} could not be fitted: {result.record.note}")

@@ -2,22 +2,33 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import numpy as np
 
 from automl.errors import require_extra
 from automl.storage.archive import Component
 
+# A trial's parameters by name, as search spaces, the journal and the leaderboard hold them.
 Params = Mapping[str, Any]
+
+# Families that share a module. Any other has a module of its own name.
+_SHARED_MODULES = {
+    "clustering": ("kmeans", "hierarchical", "gaussian_mixture"),
+    "tabular.trees": ("decision_tree", "random_forest", "extra_trees"),
+    "tabular.kernels": ("svm",),
+    "forecasting.naive": ("naive", "seasonal_naive", "drift", "average", "croston"),
+    "forecasting.decomposition": ("theta",),
+    "forecasting.learners": ("linear", "lightgbm", "neural_network"),
+}
 
 
 class Predictor(Component):
     """A fitted model, as a dataclass of plain data."""
 
     def predict(self, inputs: Any) -> np.ndarray:
-        """One row a point: a probability for each class, or a single value."""
+        """A row for each input: a probability for each class, or a single value."""
         raise NotImplementedError
 
     @property
@@ -27,14 +38,19 @@ class Predictor(Component):
 
 @dataclass(frozen=True)
 class Stage:
-    """A point at which training can stop.
+    """A checkpoint at which early stopping can end training.
 
-    `predictions` are for the validation points, and are empty when there are none. `freeze` gives
+    `predictions` are for the validation rows, and are empty when there are none. `freeze` gives
     the model as it stood here, even after later stages have run.
     """
 
     predictions: np.ndarray
     freeze: Callable[[], Predictor]
+
+    def wrapped(self, predictions: np.ndarray, wrap: Callable[[Any], Predictor]) -> "Stage":
+        """The stage of an outer model, which `wrap` builds around this stage's."""
+        freeze = self.freeze  # not `self`, whose predictions can then be freed
+        return Stage(predictions, lambda: wrap(freeze()))
 
 
 @dataclass(frozen=True)
@@ -48,36 +64,66 @@ class Shape:
     series: int = 0
 
 
-def _always_supported(shape: Shape) -> str | None:
-    return None
+@dataclass(frozen=True)
+class FeatureParams:
+    """What the pipeline does to a table before the learner sees it; see docs/search.md."""
+
+    crosses: int = 0
+    category_pairs: int = 0
+    target_encoding: bool = False
+    value_encoding: bool = False
+    top_columns: int = 0  # 0 keeps them all
+    balance_classes: bool = False
+    log_target: bool = False
 
 
-def _as_written(shape: Shape, params: Params) -> Params:
-    return params
+@dataclass(frozen=True)
+class TrialConfig:
+    """A trial's parameters by role: the model's hyperparameters, the features and the fidelity."""
+
+    model: Params
+    features: FeatureParams = field(default_factory=FeatureParams)
+    max_rows: int | None = None
+    finer_folds: bool = False  # validate on each fold's two halves, so that models see more rows
+
+    @classmethod
+    def parse(cls, params: Params) -> Self:
+        model = dict(params)
+        features = {f.name: model.pop(f.name, f.default) for f in fields(FeatureParams)}
+        fidelity = model.pop("max_rows", None), bool(model.pop("finer_folds", False))
+        return cls(model, FeatureParams(**features), *fidelity)
+
+    def rows(self, shape: Shape) -> int:
+        """How many rows one fit trains on."""
+        return min(shape.rows, self.max_rows or shape.rows)
+
+    def columns(self, shape: Shape) -> int:
+        """How many of the original columns one fit keeps."""
+        return min(shape.columns, self.features.top_columns or shape.columns)
 
 
 @dataclass(frozen=True)
 class Family:
     """A learning algorithm. That named x is the constant X_FAMILY; see `find_family`.
 
-    `fit(data, params)` yields stages that each take well under a second where the learner allows.
-    It never reads a clock: the caller stops it, by time or by validation loss. A learner with
-    nothing to stop early yields once. The task decides what `data` is.
+    `fit(data, hyperparameters)` yields stages that each take well under a second where the learner
+    allows. It never reads a clock: the caller stops it, by time or by validation loss. A learner
+    without early stopping yields once. The task decides the types of `data` and `shape`.
 
-    `seconds(shape, params)` roughly estimates one whole fit on one core; the planner corrects it
+    `seconds(shape, config)` roughly estimates one whole fit on one core; the scheduler corrects it
     by what it then measures. `reason_unsupported(shape)` says why it cannot serve this data.
-    `hurry(shape, params, speed_up)`, if given, changes a configuration that would not finish.
-    `sized(shape, params)` suits a built-in start to the size of the data.
-    `slower(shape, params)` makes a configuration more careful, for when time is plentiful.
+    `scale_to_budget(shape, params, speed_up)` changes a configuration that would not finish.
+    `scale_to_data(shape, params)` suits a portfolio configuration to the size of the data.
+    `slower(shape, params)` makes a configuration more careful, for promotion.
     """
 
     fit: Callable[[Any, Params], Iterator[Stage]]
-    seconds: Callable[[Shape, Params], float]
-    reason_unsupported: Callable[[Shape], str | None] = _always_supported
-    scale_to_budget: Callable[[Shape, Params, float], Params] | None = None
-    scale_to_data: Callable[[Shape, Params], Params] = _as_written
-    slower: Callable[[Shape, Params], Params] = _as_written
-    # A fit on all rows over a fit for validation, in time.
+    seconds: Callable[[Any, TrialConfig], float]
+    reason_unsupported: Callable[[Any], str | None] = lambda shape: None
+    scale_to_budget: Callable[[Any, Params, float], Params] | None = None
+    scale_to_data: Callable[[Shape, Params], Params] = lambda shape, params: params
+    slower: Callable[[Shape, Params], Params] = lambda shape, params: params
+    # The time of a fit on all rows, over that of one cross-validation fit.
     refit_cost: float = 1.25
     # Stages without a better validation loss after which training stops.
     patience: int = 4
@@ -96,20 +142,13 @@ class Family:
     # Whether the sweep may save its models. One that keeps training rows has to be named first.
     savable: bool = True
 
+    def config(self, params: Params) -> TrialConfig:
+        """A user's estimator keeps all its parameters, whatever their names mean elsewhere."""
+        return TrialConfig(params) if self.custom else TrialConfig.parse(params)
+
     def require_installed(self, name: str) -> None:
         if self.needs:
             require_extra(self.needs[0], f"The family {name!r}", *self.needs[1:])
-
-
-# Families that share a module. Any other has a module of its own name.
-_SHARED_MODULES = {
-    "clustering": ("kmeans", "hierarchical", "gaussian_mixture"),
-    "tabular.trees": ("decision_tree", "random_forest", "extra_trees"),
-    "tabular.kernels": ("svm",),
-    "forecasting.naive": ("naive", "seasonal_naive", "drift", "average", "croston"),
-    "forecasting.decomposition": ("theta",),
-    "forecasting.learners": ("linear", "lightgbm", "neural_network"),
-}
 
 
 def find_family(package: str, name: str) -> Family:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular.kernels import secret_generator, synthetic_centres
 from automl.features.design import in_blocks, squared_distances
 
 # A cluster under this share of the rows, or of what an even split gives it, is only outliers.
 MIN_SHARE, MIN_EVEN_SHARE, MIN_ROWS = 0.02, 0.2, 3
+KMEANS_RESTARTS = 3
 
 
 @dataclass
@@ -25,29 +26,15 @@ class Clusters(Predictor):
         raise NotImplementedError
 
     def only(self, components: np.ndarray) -> Self:
-        raise NotImplementedError
+        """Every array has one entry for each component."""
+        arrays: Any = {k: v[components] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         def closest(points: np.ndarray) -> np.ndarray:
             return self.labels[self.remoteness(points).argmin(axis=1), None]
 
         return in_blocks(closest, inputs, len(self.labels) + inputs.shape[1])
-
-
-@dataclass(frozen=True)
-class Sample:
-    points: np.ndarray
-    valid: np.ndarray
-    seed: int
-
-    def stage(self, clusters: Clusters) -> Stage:
-        """The model, once its clusters of outliers have joined their neighbours."""
-        count = clusters.labels.max() + 1
-        sizes = np.bincount(clusters.predict(self.points[:20_000])[:, 0], minlength=count)
-        least = max(MIN_ROWS, sizes.sum() * min(MIN_SHARE, MIN_EVEN_SHARE / count))
-        kept = clusters.only(np.flatnonzero(sizes[clusters.labels] >= min(least, sizes.max())))
-        kept.labels = np.argsort(np.argsort(-sizes, kind="stable"))[kept.labels]
-        return Stage(kept.predict(self.valid).astype(float), lambda: kept)
 
 
 @dataclass
@@ -67,48 +54,6 @@ class Exemplars(Clusters):
 
         return np.nan_to_num(cdist(points, self.vectors, self.distance), nan=1)
 
-    def only(self, components: np.ndarray) -> Self:
-        return replace(self, labels=self.labels[components], vectors=self.vectors[components])
-
-
-RESTARTS = 3
-
-
-def _fit_kmeans(sample: Sample, params: Params) -> Iterator[Stage]:
-    from sklearn.cluster import KMeans
-
-    learner = KMeans(params["clusters"], n_init=RESTARTS, random_state=sample.seed)
-    centres = learner.fit(sample.points[: params["max_rows"]]).cluster_centers_
-    yield sample.stage(Exemplars(np.arange(len(centres)), centres.astype(np.float64)))
-
-
-def _kmeans_seconds(shape: Shape, params: Params) -> float:
-    cells = min(shape.rows, params["max_rows"]) * (shape.columns + 10)
-    return 0.02 + cells * (5 + params["clusters"]) * 1e-8
-
-
-KMEANS_FAMILY = Family(_fit_kmeans, _kmeans_seconds)
-
-
-def _fit_hierarchical(sample: Sample, params: Params) -> Iterator[Stage]:
-    from scipy.cluster import hierarchy
-    from scipy.spatial.distance import pdist
-
-    points = sample.points[: params["max_rows"]].astype(np.float64)
-    distances = np.nan_to_num(pdist(points, params["distance"]), nan=1)
-    tree = hierarchy.linkage(distances, params["linkage"])
-    labels = hierarchy.fcluster(tree, params["clusters"], "maxclust") - 1
-    centres = synthetic_centres(points, secret_generator(points))
-    clusters = Exemplars(labels, centres, params["distance"])
-    yield Sample(points, sample.valid, sample.seed).stage(clusters)
-
-
-def _hierarchical_seconds(shape: Shape, params: Params) -> float:
-    return 0.02 + min(shape.rows, params["max_rows"]) ** 2 * (30 + shape.columns) * 1e-9
-
-
-HIERARCHICAL_FAMILY = Family(_fit_hierarchical, _hierarchical_seconds)
-
 
 @dataclass
 class Gaussians(Clusters):
@@ -127,9 +72,54 @@ class Gaussians(Clusters):
             columns.append(np.square(whitened).sum(axis=1) / 2 - height)
         return np.column_stack(columns)
 
-    def only(self, components: np.ndarray) -> Self:
-        fields = self.labels, self.means, self.whiteners, self.weights
-        return type(self)(*(field[components] for field in fields))
+
+@dataclass(frozen=True)
+class Sample:
+    """One fit's data: shuffled points, of which the first `max_rows` are learned from."""
+
+    points: np.ndarray
+    valid: np.ndarray
+    seed: int
+    max_rows: int | None = None
+
+    def stage(self, clusters: Clusters) -> Stage:
+        """The model, once its clusters of outliers have joined their neighbours."""
+        count = clusters.labels.max() + 1
+        sizes = np.bincount(clusters.predict(self.points[:20_000])[:, 0], minlength=count)
+        min_size = max(MIN_ROWS, sizes.sum() * min(MIN_SHARE, MIN_EVEN_SHARE / count))
+        kept = clusters.only(np.flatnonzero(sizes[clusters.labels] >= min(min_size, sizes.max())))
+        kept.labels = np.argsort(np.argsort(-sizes, kind="stable"))[kept.labels]
+        return Stage(kept.predict(self.valid).astype(float), lambda: kept)
+
+
+def _fit_kmeans(sample: Sample, params: Params) -> Iterator[Stage]:
+    from sklearn.cluster import KMeans
+
+    learner = KMeans(params["clusters"], n_init=KMEANS_RESTARTS, random_state=sample.seed)
+    centres = learner.fit(sample.points[: sample.max_rows]).cluster_centers_
+    yield sample.stage(Exemplars(np.arange(len(centres)), centres.astype(np.float64)))
+
+
+def _kmeans_seconds(shape: Shape, config: TrialConfig) -> float:
+    cells = config.rows(shape) * (shape.columns + 10)
+    return 0.02 + cells * (5 + config.model["clusters"]) * 1e-8
+
+
+def _fit_hierarchical(sample: Sample, params: Params) -> Iterator[Stage]:
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import pdist
+
+    points = sample.points[: sample.max_rows].astype(np.float64)
+    distances = np.nan_to_num(pdist(points, params["distance"]), nan=1)
+    tree = hierarchy.linkage(distances, params["linkage"])
+    labels = hierarchy.fcluster(tree, params["clusters"], "maxclust") - 1
+    centres = synthetic_centres(points, secret_generator(points))
+    clusters = Exemplars(labels, centres, params["distance"])
+    yield replace(sample, points=points).stage(clusters)
+
+
+def _hierarchical_seconds(shape: Shape, config: TrialConfig) -> float:
+    return 0.02 + config.rows(shape) ** 2 * (30 + shape.columns) * 1e-9
 
 
 def _fit_gaussian_mixture(sample: Sample, params: Params) -> Iterator[Stage]:
@@ -142,16 +132,17 @@ def _fit_gaussian_mixture(sample: Sample, params: Params) -> Iterator[Stage]:
         max_iter=30,
         tol=0.01,
         random_state=sample.seed,
-    ).fit(sample.points[: params["max_rows"]].astype(np.float64))
-    labels = np.arange(params["clusters"])
-    yield sample.stage(
-        Gaussians(labels, mixture.means_, mixture.precisions_cholesky_, mixture.weights_)
-    )
+    ).fit(sample.points[: sample.max_rows].astype(np.float64))
+    fitted = mixture.means_, mixture.precisions_cholesky_, mixture.weights_
+    yield sample.stage(Gaussians(np.arange(params["clusters"]), *fitted))
 
 
-def _gaussian_mixture_seconds(shape: Shape, params: Params) -> float:
-    cells = min(shape.rows, params["max_rows"]) * (shape.columns + 10) * params["clusters"]
-    return 0.03 + cells * 3e-8 * (2 + shape.columns / 20 if params["covariance"] == "full" else 1)
+def _gaussian_mixture_seconds(shape: Shape, config: TrialConfig) -> float:
+    cells = config.rows(shape) * (shape.columns + 10) * config.model["clusters"]
+    full = config.model["covariance"] == "full"
+    return 0.03 + cells * 3e-8 * (2 + shape.columns / 20 if full else 1)
 
 
+KMEANS_FAMILY = Family(_fit_kmeans, _kmeans_seconds)
+HIERARCHICAL_FAMILY = Family(_fit_hierarchical, _hierarchical_seconds)
 GAUSSIAN_MIXTURE_FAMILY = Family(_fit_gaussian_mixture, _gaussian_mixture_seconds)

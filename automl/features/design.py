@@ -1,4 +1,4 @@
-"""Numeric inputs for learners that cannot take missing values or category codes."""
+"""The design matrix: scaled and one-hot inputs, for learners that take no NaN or categories."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _BLOCK_CELLS = 2**21
 
 @dataclass
 class Design(Component):
-    """Four blocks of columns, in this order.
+    """The encoder of a design matrix, which has four blocks of columns.
 
     1. `numbers`, as (value - centre) / spread, with 0 for missing; if `squash`, outliers are then
        bent towards `soft_limit`.
@@ -81,6 +81,12 @@ class Design(Component):
     def apply(self, values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         return in_blocks(lambda block: self._apply(block, dtype), values, self.width)
 
+    def score(
+        self, function: Callable[[np.ndarray], np.ndarray], x: Features, cells_per_row: int
+    ) -> np.ndarray:
+        """A row-wise function of the design matrix, which is never built whole."""
+        return in_blocks(lambda block: function(self.apply(block)), x.values, cells_per_row)
+
     def _apply(self, values: np.ndarray, dtype: type) -> np.ndarray:
         scaled = self._scaled(values, dtype)
         blocks = [scaled]
@@ -94,9 +100,17 @@ class Design(Component):
         return np.concatenate(blocks, axis=1, dtype=dtype)
 
 
+def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column's known values; both are 0, without a warning, where none is known."""
+    known = ~np.isnan(sample)
+    count = np.maximum(known.sum(axis=0), 1)
+    mean = np.where(known, sample, 0).sum(axis=0) / count
+    return mean, np.sqrt(np.square(np.where(known, sample - mean, 0)).sum(axis=0) / count)
+
+
 def _centre_and_spread(sample: np.ndarray, robust: bool) -> tuple[np.ndarray, np.ndarray]:
     sample = sample.astype(np.float64)
-    centre, spread = np.nanmean(sample, axis=0), np.nanstd(sample, axis=0)
+    centre, spread = mean_and_std(sample)
     if robust and sample.size:
         ordered = np.sort(sample, axis=0)  # missing values sort last
         last = (~np.isnan(sample)).sum(axis=0) - 1

@@ -1,4 +1,4 @@
-"""Steps that add columns to an encoded table or take some away."""
+"""Pipeline steps: column selection, arithmetic features and a score for free text."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -21,13 +21,10 @@ class Step(Component):
         raise NotImplementedError
 
 
-def with_columns(x: Features, added: np.ndarray) -> Features:
-    values = np.concatenate([x.values, added], axis=1, dtype=np.float32)
-    return Features(values, np.concatenate([x.levels, np.zeros(added.shape[1], int)]), x.text)
-
-
 @dataclass
 class Selection(Step):
+    """Keeps some of the original columns, and all the added ones."""
+
     columns: np.ndarray
 
     def apply(self, x: Features) -> Features:
@@ -49,7 +46,7 @@ class Crosses(Step):
             ]
         added = np.concatenate(blocks, axis=1)
         added[np.isinf(added)] = np.nan
-        return with_columns(x, added)
+        return x.with_columns(added, "arithmetic")
 
 
 @dataclass
@@ -59,7 +56,7 @@ class TextScore(Step):
     weights: np.ndarray
 
     def apply(self, x: Features) -> Features:
-        return with_columns(x, x.text @ self.weights)
+        return x.with_columns(x.text @ self.weights, "text score")
 
 
 def draw_crosses(columns: np.ndarray, count: int, seed: int) -> Crosses:
@@ -72,7 +69,7 @@ def draw_crosses(columns: np.ndarray, count: int, seed: int) -> Crosses:
 
 
 def fit_text_score(fold: "Fold") -> tuple[TextScore, np.ndarray]:
-    """The step, and the training rows' own scores, each from a fit that did not see the row."""
+    """The step, and the training rows' out-of-fold scores."""
     from scipy.sparse.linalg import lsqr
 
     assert fold.x.text is not None
@@ -92,10 +89,10 @@ def fit_text_score(fold: "Fold") -> tuple[TextScore, np.ndarray]:
     return TextScore(weights), scores
 
 
-def encoded_targets(fold: "Fold", most: int = 10) -> np.ndarray:
+def encoded_targets(fold: "Fold", max_classes: int = 10) -> np.ndarray:
     """The columns of the target that are worth encoding: the value, or the commonest classes."""
     if not fold.classes:
         offset, scale = fold.target_scale()
         return (fold.y[:, None] - offset) / scale
     commonest = np.argsort(-np.bincount(fold.y, minlength=fold.classes), kind="stable")
-    return (fold.y[:, None] == commonest[: 1 if fold.classes == 2 else most]).astype(float)
+    return (fold.y[:, None] == commonest[: 1 if fold.classes == 2 else max_classes]).astype(float)

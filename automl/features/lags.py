@@ -49,10 +49,9 @@ class WindowSpec(Component):
         lags = round(params["lags"] * min(max(horizon, main, 8), 96))
         reach = [m * min(MAX_CYCLES, max(SEASON_REACH // m, 2)) + main for m in seasons]
         context = min(max(lags + main, 3 * horizon, 48, *reach), LONGEST_CONTEXT, max(length, 8))
-        chosen = (params[name] for name in ("layout", "transform", "anchor", "scale"))
-        layout, transform, anchor, scale = chosen
         short = tuple(m for m in seasons if m <= 7 * main)
-        return cls(layout, transform, anchor, scale, min(lags, context), context, seasons, short)
+        chosen = params["layout"], params["transform"], params["anchor"], params["scale"]
+        return cls(*chosen, min(lags, context), context, seasons, short)
 
     @property
     def span(self) -> int:
@@ -67,27 +66,29 @@ class WindowSpec(Component):
 
 @dataclass(frozen=True)
 class Windows:
-    recipe: WindowSpec
-    history: np.ndarray  # (context, origins)
-    known: np.ndarray  # (columns, recent + horizon, origins)
-    past: np.ndarray  # (columns, recent, origins)
-    calendar: np.ndarray  # (cycles, horizon, origins)
-    static: np.ndarray  # (columns, origins)
+    """The history and covariates around each cutoff."""
+
+    spec: WindowSpec
+    history: np.ndarray  # (context, cutoffs)
+    known: np.ndarray  # (columns, recent + horizon, cutoffs)
+    past: np.ndarray  # (columns, recent, cutoffs)
+    calendar: np.ndarray  # (cycles, horizon, cutoffs)
+    static: np.ndarray  # (columns, cutoffs)
     age: np.ndarray
 
     @classmethod
-    def cut(cls, cutoffs: Cutoffs, recipe: WindowSpec) -> Self:
+    def cut(cls, cutoffs: Cutoffs, spec: WindowSpec) -> Self:
         panel = cutoffs.panel
-        known = [cutoffs.history(recipe.recent, panel.known), cutoffs.known_ahead()]
+        known = [cutoffs.history(spec.recent, panel.known), cutoffs.known_ahead()]
         arrays = (
-            cutoffs.history(recipe.context),
+            cutoffs.history(spec.context),
             np.concatenate(known, axis=1),
-            cutoffs.history(recipe.recent, panel.past),
+            cutoffs.history(spec.recent, panel.past),
             cutoffs.calendar(np.arange(panel.horizon)),
             panel.static[cutoffs.series],
             cutoffs.lengths,
         )
-        return cls(recipe, *(np.ascontiguousarray(array.T) for array in arrays))
+        return cls(spec, *(np.ascontiguousarray(array.T) for array in arrays))
 
     def advance(self, values: np.ndarray) -> Self:
         """One step on, as if `values` had happened."""
@@ -101,14 +102,14 @@ class Windows:
 
     @cached_property
     def size(self) -> np.ndarray:
-        return known_mean(np.abs(self.history[-self.recipe.recent :]), 0)
+        return known_mean(np.abs(self.history[-self.spec.recent :]), 0)
 
     @cached_property
     def _knee(self) -> np.ndarray:
-        return np.where(self.size > 0, self.recipe.log_knee * self.size, 1)
+        return np.where(self.size > 0, self.spec.log_knee * self.size, 1)
 
     def _transform(self, values: np.ndarray) -> np.ndarray:
-        return np.arcsinh(values / self._knee) if self.recipe.transform == "log" else values
+        return np.arcsinh(values / self._knee) if self.spec.transform == "log" else values
 
     @cached_property
     def _transformed(self) -> np.ndarray:
@@ -116,16 +117,16 @@ class Windows:
 
     @cached_property
     def level(self) -> np.ndarray:
-        return known_mean(self._transformed[-self.recipe.span :], 0)
+        return known_mean(self._transformed[-self.spec.span :], 0)
 
     @cached_property
     def scale(self) -> np.ndarray:
         """Zero for a flat window, which is then forecast to stay flat."""
-        recent = self._transformed[-self.recipe.recent :]
+        recent = self._transformed[-self.spec.recent :]
         spread = known_mean(np.abs(recent - known_mean(recent, 0)), 0)
-        if self.recipe.scale == "spread":
+        if self.spec.scale == "spread":
             return spread
-        lag = self.recipe.span if self.recipe.short_seasons else 1
+        lag = self.spec.span if self.spec.short_seasons else 1
         change = known_mean(np.abs(recent[lag:] - recent[:-lag]), 0)
         return np.where(np.isnan(change), spread, change + 0.002 * spread)
 
@@ -142,21 +143,21 @@ class Windows:
     @cached_property
     def levels(self) -> np.ndarray:
         """The level at each row of `scaled`."""
-        span, scaled = self.recipe.span, self.scaled
+        span, scaled = self.spec.span, self.scaled
         levels = np.full_like(scaled, np.nan)
         sums = np.nancumsum(scaled, axis=0)
         levels[span:] = (sums[span:] - sums[:-span]) / span + 0 * scaled[1 : len(scaled) - span + 1]
         return levels
 
     def aligned(self, season: int, steps: np.ndarray) -> "Aligned":
-        count = min(self.recipe.max_cycles, max(self.recipe.context // season, 1))
+        count = min(self.spec.max_cycles, max(self.spec.context // season, 1))
         cycles = np.arange(1, count + 1)
-        then = self.recipe.context - (steps // season + cycles[:, None]) * season
+        then = self.spec.context - (steps // season + cycles[:, None]) * season
         return Aligned(self, np.maximum(then, 0), np.maximum(then + steps + 1, 0))
 
     def anchor(self, steps: np.ndarray) -> np.ndarray:
-        """(steps, origins)"""
-        anchor, seasons = self.recipe.anchor, self.recipe.short_seasons
+        """The simple forecast whose error the model learns: (steps, cutoffs)."""
+        anchor, seasons = self.spec.anchor, self.spec.short_seasons
         if anchor == "level" or (anchor == "profile" and not seasons):
             return np.zeros((len(steps), len(self.age)), np.float32)
         if anchor == "last" or not seasons:
@@ -170,20 +171,20 @@ class Windows:
         return self.clip(self._standardise(self._transform(answers)) - anchor)
 
     def clip(self, scaled: np.ndarray) -> np.ndarray:
-        return np.clip(scaled, -self.recipe.limit, self.recipe.limit)
+        return np.clip(scaled, -self.spec.limit, self.spec.limit)
 
     def decoder(self, anchor: np.ndarray) -> "Decoder":
-        knee = self._knee if self.recipe.transform == "log" else np.zeros(len(self.age))
+        knee = self._knee if self.spec.transform == "log" else np.zeros(len(self.age))
         offset = (self.level + self.scale * anchor).T
-        return Decoder(offset, self.scale[:, None], knee[:, None], self.recipe.limit)
+        return Decoder(offset, self.scale[:, None], knee[:, None], self.spec.limit)
 
 
 @dataclass(frozen=True)
 class Aligned:
-    """What each step's point of the season held in earlier cycles: (cycles, steps, origins)."""
+    """What each step's point of the season held in earlier cycles: (cycles, steps, cutoffs)."""
 
     windows: Windows
-    origin_rows: np.ndarray  # where the last known value stood, that many cycles ago
+    cutoff_rows: np.ndarray  # where the last known value stood, that many cycles ago
     rows: np.ndarray
 
     @cached_property
@@ -193,13 +194,13 @@ class Aligned:
     @cached_property
     def from_level(self) -> np.ndarray:
         """Forecasts that repeat each cycle's move away from its level."""
-        return self.values - self.windows.levels[self.origin_rows]
+        return self.values - self.windows.levels[self.cutoff_rows]
 
     @cached_property
     def from_last(self) -> np.ndarray:
         """Forecasts that repeat each cycle's move away from its last value."""
         scaled = self.windows.scaled
-        return self.values - scaled[self.origin_rows] + scaled[-1]
+        return self.values - scaled[self.cutoff_rows] + scaled[-1]
 
     def neighbour(self, offset: int) -> np.ndarray:
         return self.windows.scaled.take(self.rows[0] + offset, axis=0, mode="clip")
@@ -207,7 +208,7 @@ class Aligned:
 
 @dataclass(frozen=True)
 class Decoder:
-    """Turns a model's outputs, (origins, steps), back into the series' units."""
+    """Turns a model's outputs, (cutoffs, steps), back into the series' units."""
 
     offset: np.ndarray
     scale: np.ndarray
@@ -230,12 +231,12 @@ def median(cycles: np.ndarray) -> np.ndarray:
 
 
 def features(windows: Windows, steps: np.ndarray, anchor: np.ndarray, waves: bool) -> np.ndarray:
-    """A row for each origin in the window layout, otherwise for each origin and step.
+    """A row for each cutoff in the window layout, otherwise for each cutoff and step.
 
     `waves` gives the calendar as sines and cosines, for learners that cannot split a range.
     """
     count = len(windows.age)
-    if windows.recipe.layout == "window":
+    if windows.spec.layout == "window":
         blocks = [*_summary(windows), *_whole_window(windows, steps, anchor)]
         blocks += _calendar(windows.calendar[:, 0], waves)
         return np.vstack([np.reshape(block, (-1, count)) for block in blocks], dtype=np.float32).T
@@ -249,30 +250,30 @@ def features(windows: Windows, steps: np.ndarray, anchor: np.ndarray, waves: boo
 
 def _summary(windows: Windows) -> Iterator[np.ndarray]:
     """How noisy, old and sparse each window is, and the covariates that cannot look ahead."""
-    recipe = windows.recipe
-    recent = windows.history[-recipe.recent :]
+    spec = windows.spec
+    recent = windows.history[-spec.recent :]
     size = np.where(windows.size > 0, windows.size, np.nan)
     yield np.log(known_mean(np.abs(np.diff(recent, axis=0)), 0) / size + 1e-4)
-    yield np.log(windows.scale / (1 if recipe.transform == "log" else size) + 1e-4)
-    yield np.log(np.minimum(windows.age, recipe.context))
+    yield np.log(windows.scale / (1 if spec.transform == "log" else size) + 1e-4)
+    yield np.log(np.minimum(windows.age, spec.context))
     yield (recent == 0).sum(axis=0) / np.minimum(windows.age, len(recent))
-    scaled = windows.scaled[-recipe.recent :]
+    scaled = windows.scaled[-spec.recent :]
     changes = np.diff(scaled, axis=0)
     yield np.log(known_mean(np.abs(changes), 0) + 1e-2)
-    yield np.log(known_mean(np.abs(changes[-recipe.span :]), 0) + 1e-2)
+    yield np.log(known_mean(np.abs(changes[-spec.span :]), 0) + 1e-2)
     yield known_mean(changes[1:] * changes[:-1], 0) / (known_mean(changes**2, 0) + 1e-6)
     yield windows.clip(median(scaled))
     yield windows.clip(np.fmin.reduce(scaled))
     yield windows.clip(np.fmax.reduce(scaled))
     for cycles in (2, 3, 5):
-        yield windows.clip(windows.levels[max(recipe.context - (cycles - 1) * recipe.span, 0)])
+        yield windows.clip(windows.levels[max(spec.context - (cycles - 1) * spec.span, 0)])
     yield windows.clip(known_mean(windows.scaled, 0))
     yield from windows.static
-    if recipe.layout != "recursive":
+    if spec.layout != "recursive":
         for values in windows.past:
             usual = known_mean(values, 0)
-            yield from values[-3 if len(windows.past) <= recipe.few_covariates else -1 :] - usual
-            yield known_mean(values[-recipe.span :], 0) - usual
+            yield from values[-3 if len(windows.past) <= spec.few_covariates else -1 :] - usual
+            yield known_mean(values[-spec.span :], 0) - usual
 
 
 def _seasonal_changes(windows: Windows, season: int, count: int) -> np.ndarray:
@@ -282,13 +283,13 @@ def _seasonal_changes(windows: Windows, season: int, count: int) -> np.ndarray:
 
 def _recent(windows: Windows) -> Iterator[np.ndarray]:
     """The last values, and how they differ from those of the seasons before."""
-    recipe, scaled = windows.recipe, windows.scaled
+    spec, scaled = windows.spec, windows.scaled
     yield windows.clip(scaled[-1])
-    yield from windows.clip(scaled[-1 - min(recipe.lags // 6 + 1, 8) : -1] - scaled[-1])
+    yield from windows.clip(scaled[-1 - min(spec.lags // 6 + 1, 8) : -1] - scaled[-1])
     for count in (3, 6):
         yield windows.clip(known_mean(scaled[-count:], 0))
-    for season in recipe.seasons:
-        changes = _seasonal_changes(windows, season, max(recipe.span, 4))
+    for season in spec.seasons:
+        changes = _seasonal_changes(windows, season, max(spec.span, 4))
         yield from changes[-2:]
         yield known_mean(changes[-4:], 0)
         yield known_mean(changes, 0)
@@ -300,7 +301,7 @@ def _each_step(windows: Windows, steps: np.ndarray, anchor: np.ndarray) -> Itera
     yield np.log1p(steps)[:, None]
     yield windows.clip(anchor)
     yield windows.clip(windows.scaled[-1] - anchor)
-    for season in windows.recipe.seasons:
+    for season in windows.spec.seasons:
         aligned = windows.aligned(season, steps)
         simple = [*aligned.values[:3], aligned.from_level[0], aligned.from_last[0]]
         simple += [aligned.neighbour(-1), aligned.neighbour(1)]
@@ -315,40 +316,40 @@ def _each_step(windows: Windows, steps: np.ndarray, anchor: np.ndarray) -> Itera
 
 def _known(windows: Windows, steps: np.ndarray) -> Iterator[np.ndarray]:
     """Each covariate at the step, beside what it was when the lags were observed."""
-    recipe = windows.recipe
-    rows = recipe.recent + steps
+    spec = windows.spec
+    rows = spec.recent + steps
     for values in windows.known:
-        now, usual = values[rows], known_mean(values[: recipe.recent], 0)
+        now, usual = values[rows], known_mean(values[: spec.recent], 0)
         yield now
-        yield (now - usual) / (known_mean(np.abs(values[: recipe.recent]), 0) + np.abs(now) + 1e-12)
-        yield now - known_mean(values[: recipe.recent][-recipe.span :], 0)
-        if len(windows.known) > recipe.few_covariates:
+        yield (now - usual) / (known_mean(np.abs(values[: spec.recent]), 0) + np.abs(now) + 1e-12)
+        yield now - known_mean(values[: spec.recent][-spec.span :], 0)
+        if len(windows.known) > spec.few_covariates:
             continue
         yield values[rows - 1] - now
-        if recipe.layout != "recursive":
+        if spec.layout != "recursive":
             yield values.take(rows + 1, axis=0, mode="clip") - now
-        yield values[recipe.recent - 1] - usual
-        before = np.maximum(rows - np.arange(recipe.span)[:, None], 0)
+        yield values[spec.recent - 1] - usual
+        before = np.maximum(rows - np.arange(spec.span)[:, None], 0)
         yield known_mean(values[before], 0)
-        for season in recipe.short_seasons:
+        for season in spec.short_seasons:
             yield values[np.maximum(rows - (steps // season + 1) * season, 0)]
 
 
 def _whole_window(windows: Windows, steps: np.ndarray, anchor: np.ndarray) -> Iterator[np.ndarray]:
-    recipe = windows.recipe
-    if recipe.anchor == "season" and recipe.short_seasons:
-        yield _seasonal_changes(windows, recipe.span, recipe.lags)
-        shape = windows.scaled[-recipe.span :]
+    spec = windows.spec
+    if spec.anchor == "season" and spec.short_seasons:
+        yield _seasonal_changes(windows, spec.span, spec.lags)
+        shape = windows.scaled[-spec.span :]
         yield shape / (known_mean(np.abs(shape), 0) + 1)
     else:
-        yield windows.clip(windows.scaled[-recipe.lags :] - anchor[0] * (recipe.anchor == "last"))
-    for season in recipe.seasons:
+        yield windows.clip(windows.scaled[-spec.lags :] - anchor[0] * (spec.anchor == "last"))
+    for season in spec.seasons:
         first = steps[: max(season, 8)]
         yield windows.clip(median(windows.aligned(season, first).from_level) - anchor[: len(first)])
     for values in windows.known:
-        usual = known_mean(values[: recipe.recent], 0)
+        usual = known_mean(values[: spec.recent], 0)
         yield usual
-        yield values[max(recipe.recent - recipe.span, 0) :] - usual
+        yield values[max(spec.recent - spec.span, 0) :] - usual
 
 
 def _calendar(phases: np.ndarray, waves: bool) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """The encoded table that every tabular family learns from."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
@@ -14,20 +14,23 @@ if TYPE_CHECKING:
 # A model file names nothing that fewer training rows than this have in common.
 MIN_SHARED_ROWS = 3
 
+ColumnGroup = Literal["original", "text score", "target encodings", "arithmetic"]
+
 
 @dataclass(frozen=True)
 class Features:
-    """Rows as numbers.
+    """A feature matrix.
 
     `values` is float32, row-major and free of infinities; NaN means missing. Column `j` is a
     number where `levels[j]` is 0. Otherwise it holds a category's code, from 0 to `levels[j] - 1`
     with the commonest first, and NaN for a missing one. `text` holds the TF-IDF weighted n-grams
-    of all free text.
+    of all free text. `added` names the group of each column that follows the original ones.
     """
 
     values: np.ndarray
     levels: np.ndarray
     text: "csr_matrix | None" = None
+    added: tuple[ColumnGroup, ...] = ()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -36,6 +39,15 @@ class Features:
         text = None if self.text is None else self.text[rows]
         return replace(self, values=self.values[rows], text=text)
 
-    def sample(self, most: int) -> np.ndarray:
-        """The values of up to `most` evenly spaced rows."""
-        return self.values[subsample(len(self), most)]
+    def sample(self, max_rows: int) -> np.ndarray:
+        """The values of up to `max_rows` evenly spaced rows."""
+        return self.values[subsample(len(self), max_rows)]
+
+    def in_group(self, group: ColumnGroup) -> np.ndarray:
+        """A mask of the group's columns."""
+        return np.array(("original",) * (len(self.levels) - len(self.added)) + self.added) == group
+
+    def with_columns(self, columns: np.ndarray, group: ColumnGroup) -> "Features":
+        values = np.concatenate([self.values, columns], axis=1, dtype=np.float32)
+        levels = np.concatenate([self.levels, np.zeros(columns.shape[1], int)])
+        return Features(values, levels, self.text, self.added + (group,) * columns.shape[1])

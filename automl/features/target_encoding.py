@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from automl.features.interactions import Step, encoded_targets, with_columns
+from automl.features.interactions import Step, encoded_targets
 from automl.features.matrix import MIN_SHARED_ROWS, Features
 from automl.schema.cells import distinct_counts, subsample
 
@@ -20,6 +20,11 @@ INNER_FOLDS = 5
 SMOOTHING_ROWS = 10
 KEYS_PER_COLUMN = 2**32
 _FEW_VALUES = 8
+MAX_SPAN = 20_000  # of a whole-number column; the keys of three such columns stay exact in float64
+MAX_COMBINED_COLUMNS = 14
+_SEARCH_ROWS = 60_000
+
+Group = tuple[int, ...]
 
 
 @dataclass(kw_only=True)
@@ -48,9 +53,8 @@ class KeyedMeans(Step):
         keys = self.keys_of(x.values)
         found = self.keys.searchsorted(keys)
         found[self._padded_keys[found] != keys] = -1
-        return with_columns(
-            x, self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
-        )
+        added = self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
+        return x.with_columns(added, "target encodings")
 
 
 @dataclass
@@ -66,51 +70,6 @@ class ValueMeans(KeyedMeans):
         cells = values[:, self.columns] + np.float32(0)  # -0.0 has bits of its own
         cells[np.isnan(cells)] = np.inf
         return cells.view(np.uint32) + KEYS_PER_COLUMN * np.arange(len(self.columns))
-
-
-def repeating_numbers(x: Features) -> np.ndarray:
-    """Numbers whose values recur, and are too many for a tree to take one by one."""
-    sample = x.sample(20_000)
-    distinct = distinct_counts(sample)
-    return np.flatnonzero((x.levels == 0) & (distinct > _FEW_VALUES) & (distinct < len(sample) / 2))
-
-
-def fit_means(fold: "Fold", step: KeyedMeans) -> tuple[Step, np.ndarray]:
-    """The step, and the training rows' own columns, each from rows outside its inner fold."""
-    targets = encoded_targets(fold, most=4)
-    targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
-    parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
-    all_keys, tables, own = [], [], []
-    for index, row_keys in enumerate(step.keys_of(fold.x.values).T):
-        found, keys = pd.factorize(row_keys, sort=True)
-        cells = found * INNER_FOLDS + parts
-        by_part = np.column_stack(
-            [np.bincount(cells, column, len(keys) * INNER_FOLDS) for column in targets.T]
-        ).reshape(len(keys), INNER_FOLDS, -1)
-        sums = by_part.sum(axis=1)
-        outside = _encode((sums[:, None] - by_part).reshape(len(keys) * INNER_FOLDS, -1))
-        repeated = sums[:, -1] >= step.min_rows(index)
-        all_keys.append(keys[repeated])
-        tables.append(_encode(sums[repeated] * (1 - 1 / INNER_FOLDS)))
-        own.append(outside[cells])
-    step.keys = np.concatenate(all_keys)
-    step.table = np.concatenate([*tables, _encode(np.zeros((1, targets.shape[1])))])
-    return step, np.concatenate(own, axis=1)
-
-
-def _encode(sums: np.ndarray) -> np.ndarray:
-    counts = sums[:, -1:]
-    means = sums[:, :-1] / (counts + SMOOTHING_ROWS)
-    # Coarse counts: an exact one would tell the learner which inner fold a row is in.
-    sizes = np.round(np.log2(np.maximum(counts, 1)))
-    return np.concatenate([means, sizes], axis=1, dtype=np.float32)
-
-
-MAX_SPAN = 20_000  # of a whole-number column; the keys of three such columns stay exact in float64
-MAX_COMBINED_COLUMNS = 14
-_SEARCH_ROWS = 60_000
-
-Group = tuple[int, ...]
 
 
 @dataclass
@@ -147,10 +106,48 @@ def discrete_columns(x: Features) -> np.ndarray:
     return np.flatnonzero((x.levels > 0) | repeats)
 
 
+def repeating_numbers(x: Features) -> np.ndarray:
+    """Numbers whose values recur, and are too many for a tree to take one by one."""
+    sample = x.sample(20_000)
+    distinct = distinct_counts(sample)
+    return np.flatnonzero((x.levels == 0) & (distinct > _FEW_VALUES) & (distinct < len(sample) / 2))
+
+
+def fit_means(fold: "Fold", step: KeyedMeans) -> tuple[Step, np.ndarray]:
+    """The step, and the training rows' out-of-fold encodings."""
+    targets = encoded_targets(fold, max_classes=4)
+    targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
+    parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
+    all_keys, tables, own = [], [], []
+    for index, row_keys in enumerate(step.keys_of(fold.x.values).T):
+        found, keys = pd.factorize(row_keys, sort=True)
+        cells = found * INNER_FOLDS + parts
+        by_part = np.column_stack(
+            [np.bincount(cells, column, len(keys) * INNER_FOLDS) for column in targets.T]
+        ).reshape(len(keys), INNER_FOLDS, -1)
+        sums = by_part.sum(axis=1)
+        outside = _encode((sums[:, None] - by_part).reshape(len(keys) * INNER_FOLDS, -1))
+        repeated = sums[:, -1] >= step.min_rows(index)
+        all_keys.append(keys[repeated])
+        tables.append(_encode(sums[repeated] * (1 - 1 / INNER_FOLDS)))
+        own.append(outside[cells])
+    step.keys = np.concatenate(all_keys)
+    step.table = np.concatenate([*tables, _encode(np.zeros((1, targets.shape[1])))])
+    return step, np.concatenate(own, axis=1)
+
+
+def _encode(sums: np.ndarray) -> np.ndarray:
+    counts = sums[:, -1:]
+    means = sums[:, :-1] / (counts + SMOOTHING_ROWS)
+    # Coarse counts: an exact one would tell the learner which inner fold a row is in.
+    sizes = np.round(np.log2(np.maximum(counts, 1)))
+    return np.concatenate([means, sizes], axis=1, dtype=np.float32)
+
+
 def find_groups(fold: "Fold", columns: np.ndarray) -> list[Group]:
     """Pairs and triples of columns, by how much they explain beyond their single effects."""
     rows = subsample(len(fold.x), _SEARCH_ROWS)
-    residual = encoded_targets(fold, most=1)[rows, 0]
+    residual = encoded_targets(fold, max_classes=1)[rows, 0]
     residual = residual - residual.mean()
     codes = {
         int(column): pd.factorize(fold.x.values[rows, column], use_na_sentinel=False)[0]
@@ -179,12 +176,9 @@ def find_groups(fold: "Fold", columns: np.ndarray) -> list[Group]:
 
 
 def fit_group_means(fold: "Fold", groups: list[Group]) -> tuple[Step, np.ndarray]:
-    return fit_means(fold, _key_layout(fold.x, groups))
-
-
-def _key_layout(x: Features, groups: list[Group]) -> GroupMeans:
+    """Target-encode each group of columns as one category."""
     columns = np.unique(np.concatenate(groups))
-    values = x.values[:, columns]
+    values = fold.x.values[:, columns]
     # One code is left free on each side, for values beyond those seen.
     lows = np.nan_to_num(np.fmin.reduce(values, axis=0)).astype(float) - 1
     spans = np.minimum(np.nan_to_num(np.fmax.reduce(values, axis=0)) - lows + 1, MAX_SPAN + 2)
@@ -195,4 +189,4 @@ def _key_layout(x: Features, groups: list[Group]) -> GroupMeans:
             radices[position, index] = sizes[index]
             sizes[index] *= np.ceil(spans[position]) + 2
     offsets = np.cumsum(sizes) - sizes
-    return GroupMeans(columns, lows, np.ceil(spans), radices, offsets)
+    return fit_means(fold, GroupMeans(columns, lows, np.ceil(spans), radices, offsets))

@@ -1,4 +1,4 @@
-"""One family's share of the search: what it has tried, what it costs, and what it tries next."""
+"""One family's state in the search: what it has tried, what it costs, and what it tries next."""
 
 import json
 import math
@@ -8,9 +8,10 @@ import zlib
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
+from automl.families import Params
 from automl.leaderboard.ranking import TrialRecord
 from automl.search.space import Choices, FamilySpace
-from automl.tasks import FINER_FOLDS, FINER_FOLDS_COST, Task
+from automl.tasks import FINER_FOLDS_COST, Task
 
 if TYPE_CHECKING:
     from automl.search.sampler import Sampler
@@ -53,12 +54,9 @@ class FamilyState:
     def seconds(self, params: dict[str, Any], measured: bool = True) -> float:
         """What a whole trial is expected to take."""
         slowness = statistics.median(self.slowness) if self.slowness and measured else 1
-        fits = self.fits * (FINER_FOLDS_COST if params.get(FINER_FOLDS) else 1)
-        return slowness * fits * self.space.family.seconds(self.task.shape, params)
-
-    def normalised(self, params: dict[str, Any]) -> dict[str, Any]:
-        # A user's estimator may have parameters whose names mean something else to the task.
-        return params if self.space.family.custom else dict(self.task.normalise(params))
+        config = self.space.family.config(params)
+        fits = self.fits * (FINER_FOLDS_COST if config.finer_folds else 1)
+        return slowness * fits * self.space.family.seconds(self.task.shape, config)
 
     def is_new(self, params: dict[str, Any]) -> bool:
         return _key(params) not in self.tried
@@ -80,14 +78,14 @@ class FamilyState:
                 self.slowness.append(ratio * self.fits)
             elif record.status == "ok":
                 self.slowness.append(max(1.5 * ratio, 1) if record.cut_short else ratio)
-        if record.status == "ok" and _comparable(record.params):
+        if record.status == "ok" and self._comparable(record.params):
             self.best_loss = min(self.best_loss, record.loss)
             self.first_losses.append(record.first_loss)
 
     def prune_above(self, params: dict[str, Any]) -> float:
-        """The first fold's loss beyond which a trial is dropped: worse than most that finished."""
+        """The first fold's loss beyond which a trial is pruned: worse than most that finished."""
         too_few = len(self.first_losses) < _TRIALS_BEFORE_PRUNING
-        if self.space.grid or too_few or not _comparable(params):
+        if self.space.grid or too_few or not self._comparable(params):
             return math.inf
         best = min(self.first_losses)
         return max(statistics.median(self.first_losses), best + 0.03 * abs(best))
@@ -99,15 +97,15 @@ class FamilyState:
 
             self._sampler = Sampler(self.space.parameters, self.seed + len(self.records))
         for record in self.records[self._told :]:
-            if _comparable(record.params):
+            if self._comparable(record.params):
                 self._sampler.tell(record.params, record.loss)
         self._told = len(self.records)
         # In a small space TPE keeps coming back to its favourites, so chance has the last tries.
         for attempt in range(_GUIDED_TRIES + _RANDOM_TRIES):
             guided = attempt < _GUIDED_TRIES
             proposal = self._sampler.ask(at_random=not guided)
-            params = self.normalised(self._near_the_best(proposal) if guided else proposal)
-            if self.is_new(params):
+            proposal = self._near_the_best(proposal) if guided else proposal
+            if self.is_new(params := self.task.params_for(self.space.family, proposal)):
                 return params
         self.proposes = False
         return None
@@ -125,14 +123,13 @@ class FamilyState:
 
     @property
     def refines_next(self) -> bool:
-        """Once there is something to refine, starts take turns with proposals."""
+        """Once there is something to refine, the portfolio takes turns with the sampler."""
         ready = len(self.first_losses) >= _TRIALS_BEFORE_REFINING
         return self.proposes and ready and len(self.tried) % 2 == 0
 
-
-def _comparable(params: dict[str, Any]) -> bool:
-    """Finer folds train on more rows, so their losses say nothing of other configurations."""
-    return not params.get(FINER_FOLDS)
+    def _comparable(self, params: Params) -> bool:
+        """Finer folds train on more rows, so their losses say nothing of other configurations."""
+        return not self.space.family.config(params).finer_folds
 
 
 def _key(params: dict[str, Any]) -> str:

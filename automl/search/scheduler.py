@@ -18,19 +18,27 @@ FIRST_TRIAL_SECONDS = 2.0
 # and the most that every family gets unasked.
 TRIAL_SHARE = 0.45
 UNPROVEN_SHARE = 0.22
-INTRODUCTION_SHARE = 0.03
+CHEAP_TRIAL_SHARE = 0.03
 # The claim on time of a family that is not in the ensemble; members claim their weight on top.
 CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.08, 0.05, 0.005
 NEAR_LOSS_RATIO = 1.1
 # While this share of the budget is left, a few slow proposals in a row do not end the search.
 SPARE_SHARE, PROPOSAL_ROUNDS = 0.1, 10
+# Promotion fits an ensemble member again, more thoroughly. It begins at this share of the budget
+# or this many trials, when the members change little.
+PROMOTE_FROM_SHARE, PROMOTE_FROM_TRIALS = 0.5, 100
+# Time is plentiful if the family has had this many trials, and the fit takes this share at most.
+FAMILY_TRIALS, PROMOTED_TRIAL_SHARE = 8, 0.12
+MAX_PROMOTED_MEMBERS = 5
+_SAFETY = 1.25
 
 Configuration = tuple[FamilyState, dict[str, Any]]
 
 
 class Scheduler:
-    """References first, then the opening starts and one trial of each cheap family. After that,
-    time goes to each family in proportion to its weight in the ensemble.
+    """Runs the baselines, the portfolio's initial trials, and one trial of each cheap family.
+
+    After that, time goes to each family in proportion to its weight in the ensemble.
     """
 
     def __init__(
@@ -42,36 +50,34 @@ class Scheduler:
         self.unsupported: dict[str, str] = {}
         self.states: dict[str, FamilyState] = {}
         for name, each in space.families.items():
-            if reason_unsupported := each.family.reason_unsupported(task.shape):
-                self.unsupported[name] = reason_unsupported
+            if reason := each.family.reason_unsupported(task.shape):
+                self.unsupported[name] = reason
             elif settings.monotone and not each.family.monotone:
                 self.unsupported[name] = "it cannot keep monotone constraints"
             else:
-                self.states[name] = FamilyState(
-                    each, task, settings.seed, timed=clock.budget is not None
-                )
+                self.states[name] = FamilyState(each, task, settings.seed, clock.budget is not None)
         self.weights: Mapping[str, float] = {}
         self.members: Sequence[TrialRecord] = ()  # of the ensemble, the heaviest first
         self.count = 0
         self.has_model = False
         self.short_of_time = False
-        self.references: deque[Configuration] = deque()
-        self.initial_trials = self._lay_out(space, counted=settings.max_trials is not None)
+        self.baselines: deque[Configuration] = deque()
+        self.initial_trials = self._queue_portfolio(space, counted=settings.max_trials is not None)
 
-    def _lay_out(self, space: Space, counted: bool) -> deque[Configuration]:
+    def _queue_portfolio(self, space: Space, counted: bool) -> deque[Configuration]:
         initial_trials: list[Configuration] = []
         repeats: list[Configuration] = []
-        introduced: set[str] = set()
-        cheap = (self.clock.budget or math.inf) * self.workers * INTRODUCTION_SHARE
+        seen: set[str] = set()
+        cheap = (self.clock.budget or math.inf) * self.workers * CHEAP_TRIAL_SHARE
         for index, (name, written) in enumerate(space.portfolio):
             if (state := self.states.get(name)) is None:
                 continue
             if not state.space.given:
                 written = dict(state.space.family.scale_to_data(self.task.shape, written))
-            params, first = state.normalised(written), name not in introduced
-            introduced.add(name)
+            params, first = self.task.params_for(state.space.family, written), name not in seen
+            seen.add(name)
             if state.space.always and first:
-                self.references.append((state, params))
+                self.baselines.append((state, params))
             elif index < space.initial_trials:
                 # When trials are counted, one family's first matters more than another's second.
                 (repeats if counted and not first else initial_trials).append((state, params))
@@ -82,7 +88,7 @@ class Scheduler:
         return deque(initial_trials + repeats)
 
     def restore(self, records: Sequence[TrialRecord]) -> None:
-        """Take in the trials of earlier sittings, so that none is repeated."""
+        """Take in the trials of a resumed run, so that none is repeated."""
         for record in records:
             self.count = max(self.count, record.number)
             if record.family in self.states and record.status not in ("skipped", "timed out"):
@@ -96,8 +102,8 @@ class Scheduler:
 
     def ask(self, custom_allowed: bool = True) -> TrialSpec | None:
         """None when nothing is left that fits in the time."""
-        while self.references:
-            state, params = self.references.popleft()
+        while self.baselines:
+            state, params = self.baselines.popleft()
             if state.is_new(params):
                 number = self._next_number() if state.tried else 0
                 state.begin(params, params)
@@ -131,11 +137,11 @@ class Scheduler:
             if chosen[0].is_new(chosen[1]):
                 yield chosen
         if promotion_is_due(self.clock, self.count):
-            for member in self.members[:MAX_MEMBERS]:
+            for member in self.members[:MAX_PROMOTED_MEMBERS]:
                 own = self.states.get(member.family)
                 if own and usable(own) and (params := promoted(member, own, self.clock)):
                     yield own, params
-        for state in sorted(filter(usable, self.states.values()), key=self._turn):
+        for state in sorted(filter(usable, self.states.values()), key=self._priority):
             refines = state.portfolio and state.refines_next and state.space.name in self.weights
             if refines and (proposal := state.propose()):
                 yield state, proposal
@@ -145,7 +151,7 @@ class Scheduler:
             if state.proposes and self._worth_a_proposal(state) and (proposal := state.propose()):
                 yield state, proposal
 
-    def _turn(self, state: FamilyState) -> float:
+    def _priority(self, state: FamilyState) -> float:
         """The family with the least time spent for its claim goes next."""
         leader = min(each.best_loss for each in self.states.values())
         near = state.best_loss <= leader + (NEAR_LOSS_RATIO - 1) * abs(leader)
@@ -174,10 +180,9 @@ class Scheduler:
             if self.count == 0 and family.stoppable and not state.space.given:
                 seconds = min(seconds, FIRST_TRIAL_SECONDS)
             seconds = max(seconds, 0.01)
-            if family.scale_to_budget and not state.space.given and state.seconds(params) > seconds:
-                params = dict(
-                    family.scale_to_budget(self.task.shape, params, state.seconds(params) / seconds)
-                )
+            speed_up = state.seconds(params) / seconds
+            if family.scale_to_budget and not state.space.given and speed_up > 1:
+                params = dict(family.scale_to_budget(self.task.shape, params, speed_up))
             needed = state.seconds(params) * (0.3 if family.stoppable else 1)
             if needed > seconds and not first:
                 self.short_of_time = True
@@ -195,7 +200,7 @@ class Scheduler:
         )
 
     def _share_of(self, state: FamilyState) -> float:
-        # Only a fit that can be stopped or hurried makes any use of less time than it needs.
+        # Only a fit that can stop early or scale down makes any use of less time than it needs.
         family = state.space.family
         if not (family.stoppable or family.scale_to_budget):
             return TRIAL_SHARE
@@ -211,19 +216,10 @@ class Scheduler:
         return all(len(state.tried) == len(state.records) for state in self.states.values())
 
     def skipped(self, reason: str) -> list[TrialRecord]:
-        """An entry for each family that had no trial; `reason` says why the search ended."""
+        """A record for each family that had no trial; `reason` says why the search ended."""
         untried = {name: reason for name, state in self.states.items() if not state.records}
         notes = untried | self.unsupported
         return [TrialRecord(name, name, "skipped", note=note) for name, note in notes.items()]
-
-
-# Promotion fits an ensemble member again, more thoroughly. It begins at this share of the budget
-# or this many trials, when the members change little.
-PROMOTE_FROM_SHARE, PROMOTE_FROM_TRIALS = 0.5, 100
-# Time is plentiful if the family has had this many trials, and the fit takes this share at most.
-FAMILY_TRIALS, PROMOTED_TRIAL_SHARE = 8, 0.12
-MAX_MEMBERS = 5
-_SAFETY = 1.25
 
 
 def promotion_is_due(clock: Clock, trials: int) -> bool:
@@ -237,7 +233,7 @@ def promoted(member: TrialRecord, state: FamilyState, clock: Clock) -> dict[str,
     # Only boosters and networks gain by it; the rest would just predict more slowly.
     if state.space.given or not state.space.family.stoppable or len(state.records) < FAMILY_TRIALS:
         return None
-    if member.cut_short or member.params.get(FINER_FOLDS):
+    if member.cut_short or state.space.family.config(member.params).finer_folds:
         return None
     versions = list(_versions(member.params, state))
     if not all(state.is_new(params) for params, _ in versions):
@@ -247,11 +243,10 @@ def promoted(member: TrialRecord, state: FamilyState, clock: Clock) -> dict[str,
 
 
 def _versions(params: dict[str, Any], state: FamilyState) -> Iterator[tuple[dict[str, Any], float]]:
-    """Each with its cost over the member's, the dearest first."""
-    family, shape = state.space.family, state.task.shape
-    slower = dict(family.slower(shape, params))
-    slowness = family.seconds(shape, slower) / family.seconds(shape, params)
-    if state.task.validated_as({FINER_FOLDS: True})[0] is not state.task:
+    """Each with its cost over the member's, the costliest first."""
+    slower = dict(state.space.family.slower(state.task.shape, params))
+    slowness = state.seconds(slower) / state.seconds(params)
+    if state.task.validated_as(finer_folds=True)[0] is not state.task:
         if slower != params:
             yield slower | {FINER_FOLDS: True}, slowness * FINER_FOLDS_COST
         yield params | {FINER_FOLDS: True}, FINER_FOLDS_COST

@@ -1,11 +1,12 @@
 """A task's search space: its families, their hyperparameter ranges and the portfolio."""
 
+import functools
 import importlib.util
 import itertools
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from automl.errors import SettingsError, did_you_mean, listing
 from automl.families import Family, find_family
@@ -14,6 +15,11 @@ from automl.files import bundled
 from automl.leaderboard.ranking import ENSEMBLE
 from automl.settings import Settings, import_named, read_toml
 from automl.tasks import Task
+
+MAX_GRID_POINTS = 100_000
+_FLAGS = ("always", "optional", "recipes")
+
+Configuration = tuple[str, dict[str, Any]]  # a family and its parameters
 
 
 def _is_number(value: Any) -> bool:
@@ -31,16 +37,16 @@ class Choices:
     def check(self, name: str, value: Any) -> None:
         """Refuse a value that the learner cannot take. Numbers need not be among the listed."""
         if _is_number(self.default):
-            least = 0 if 0 in self.choices else 1e-12
+            minimum = 0 if 0 in self.choices else 1e-12
             whole = all(isinstance(choice, int) for choice in self.choices)
-            Range(0 if whole else 0.0, 1, self.default, min=least).check(name, value)
+            Range(0 if whole else 0.0, 1, self.default, min=minimum).check(name, value)
         elif not any(value == choice and type(value) is type(choice) for choice in self.choices):
             raise SettingsError(f"{name} must be one of {listing(self.choices)}; got {value!r}.")
 
 
 @dataclass(frozen=True)
 class Range:
-    """Searched from `low` to `high`. A user may set anything from `min` to `max`."""
+    """A hyperparameter searched from `low` to `high`; a user may set it from `min` to `max`."""
 
     low: float
     high: float
@@ -57,20 +63,40 @@ class Range:
         return _is_number(value) and self.low <= value <= self.high
 
     def check(self, name: str, value: Any) -> None:
-        least = min(self.low, 1e-12 if self.log else 0) if self.min is None else self.min
+        minimum = min(self.low, 1e-12 if self.log else 0) if self.min is None else self.min
         kind = "a whole number" if self.whole else "a number"
         if not _is_number(value) or (self.whole and not isinstance(value, int)):
             raise SettingsError(f"{name} must be {kind}; got {value!r}.")
-        if not least <= value <= self.max:
-            start = "above 0" if least == 1e-12 else f"from {least:g}"
-            end = f" up to {self.max:g}" if self.max < math.inf else ""
-            raise SettingsError(f"{name} must be {kind} {start}{end}; got {value!r}.")
-
-    def as_floats(self) -> Self:
-        return replace(self, low=float(self.low), high=float(self.high))
+        if not minimum <= value <= self.max:
+            lower = "above 0" if minimum == 1e-12 else f"from {minimum:g}"
+            upper = f" up to {self.max:g}" if self.max < math.inf else ""
+            raise SettingsError(f"{name} must be {kind} {lower}{upper}; got {value!r}.")
 
 
 Parameter = Choices | Range
+
+
+@dataclass(frozen=True)
+class FamilySpace:
+    name: str
+    family: Family
+    parameters: dict[str, Parameter]
+    always: bool = False  # a baseline: it runs first, whatever the settings say
+    optional: bool = False  # it runs only when named
+    given: bool = False  # the user chose its values, so they are tried as written
+    grid: bool = False  # every combination is tried, and none is pruned
+
+    def complete(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {name: params.get(name, each.default) for name, each in self.parameters.items()}
+
+
+@dataclass(frozen=True)
+class Space:
+    """A search space. The portfolio's first `initial_trials` run in order; the rest wait."""
+
+    families: dict[str, FamilySpace]
+    portfolio: list[Configuration]
+    initial_trials: int
 
 
 def parse_parameter(name: str, written: Any, known: Parameter | None = None) -> Parameter:
@@ -86,7 +112,7 @@ def parse_parameter(name: str, written: Any, known: Parameter | None = None) -> 
     for value in ends:
         known.check(name, value)
     if isinstance(parameter, Range) and isinstance(known.default, float):
-        parameter = parameter.as_floats()
+        parameter = replace(parameter, low=float(parameter.low), high=float(parameter.high))
     if "default" not in written and parameter.holds(known.default):
         parameter = replace(parameter, default=known.default)
     return parameter
@@ -120,43 +146,10 @@ def _parse_range(name: str, written: dict[str, Any]) -> Range:
     return replace(parameter, default=round(parameter.default)) if parameter.whole else parameter
 
 
-MAX_GRID_POINTS = 100_000
-_FLAGS = ("always", "optional", "recipes")
-
-
-@dataclass(frozen=True)
-class FamilySpace:
-    name: str
-    family: Family
-    parameters: dict[str, Parameter]
-    always: bool = False  # a reference: it runs first, whatever the settings say
-    optional: bool = False  # it runs only when named
-    given: bool = False  # the user chose its values, so they are tried as written
-    grid: bool = False  # it has starts only, and each is run to the end
-
-    def complete(self, params: dict[str, Any]) -> dict[str, Any]:
-        return {name: params.get(name, each.default) for name, each in self.parameters.items()}
-
-
-Configuration = tuple[str, dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Space:
-    """A search space. The portfolio's first `initial_trials` run in order; the rest wait."""
-
-    families: dict[str, FamilySpace]
-    portfolio: list[Configuration]
-    initial_trials: int
-
-
 def _read_built_in(file: str) -> dict[str, Any]:
     """A file's content on top of that of the files it extends."""
     own = read_toml(bundled("search_spaces") / file)
-    merged: dict[str, Any] = {}
-    for written in (*map(_read_built_in, own.get("extends", ())), own):
-        merged = _merged(merged, written)
-    return merged
+    return functools.reduce(_merged, [*map(_read_built_in, own.get("extends", ())), own], {})
 
 
 def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
@@ -171,10 +164,10 @@ def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 def built_in_space(task: type[Task]) -> Space:
     written = _read_built_in(f"{task.name}.toml")
-    recipes, families = written.get("recipes", {}), {}
+    shared, families = written.get("recipes", {}), {}
     for name, table in written["families"].items():
         ranges = {key: value for key, value in table.items() if key not in _FLAGS}
-        ranges |= {key: recipes[key] for key in table.get("recipes", ()) if key in recipes}
+        ranges |= {key: shared[key] for key in table.get("recipes", ()) if key in shared}
         families[name] = FamilySpace(
             name,
             find_family(task.family_package, name),
@@ -183,10 +176,10 @@ def built_in_space(task: type[Task]) -> Space:
             optional=table.get("optional", False),
         )
     listed = written.get("portfolio", [])
-    for start in [start for start in listed if "place" in start]:
-        listed.remove(start)
-        listed.insert(start.pop("place") - 1, start)
-    portfolio = [(start.pop("family"), start) for start in listed]
+    for params in [params for params in listed if "place" in params]:
+        listed.remove(params)
+        listed.insert(params.pop("place") - 1, params)
+    portfolio = [(params.pop("family"), params) for params in listed]
     return Space(families, portfolio, written.get("initial_trials", len(portfolio)))
 
 
@@ -215,7 +208,7 @@ def load_space(task: Task, settings: Settings) -> Space:
             families[name] = replace(each, parameters={k: Choices([v], v) for k, v in defaults})
     searched = {name for name, each in families.items() if each.family.savable}
     initial_trials = sum(name in searched for name, _ in space.portfolio[: space.initial_trials])
-    portfolio = [start for start in space.portfolio if start[0] in searched]
+    portfolio = [(name, params) for name, params in space.portfolio if name in searched]
     portfolio += [(name, {}) for name in families if all(name != other for other, _ in portfolio)]
     return Space(
         families, [(name, families[name].complete(p)) for name, p in portfolio], initial_trials

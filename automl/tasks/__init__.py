@@ -14,7 +14,7 @@ from automl.families import Family, Params, Shape, Stage
 from automl.metrics import Metric, SurrogateLoss, Truth
 from automl.storage.archive import Component
 
-# A trial with this parameter is validated on each fold's two halves, so its models see more rows.
+# The name of `TrialConfig.finer_folds` among flat parameters, and how much longer it takes.
 FINER_FOLDS, FINER_FOLDS_COST = "finer_folds", 2.2
 
 
@@ -28,9 +28,9 @@ class Plan(Component):
 
 
 class Task(ABC):
-    """An encoded table with its validation plan. One copy goes to each node.
+    """An encoded table with its cross-validation folds. One copy goes to each node.
 
-    All validation points stand in one sequence, fold after fold: `truth` describes them, and a
+    All validation rows stand in one sequence, fold after fold: `truth` describes them, and a
     trial's predictions are an array with one row for each. A stored run builds its task again from
     its table, its settings and its `Plan`.
     """
@@ -60,22 +60,22 @@ class Task(ABC):
     def train(
         self, family: Family, params: Params, fit: int | None, threads: int
     ) -> Iterator[Stage]:
-        """Train for entry `fit` of `fits`, or on all rows when it is None."""
+        """Train the fit numbered `fit` in `fits`, or on all rows when it is None."""
 
     @abstractmethod
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
-        """Predictions for the validation points, beside what identifies each and its truth."""
+        """Predictions for the validation rows, beside what identifies each and its truth."""
 
     @abstractmethod
     def to_plan(self) -> Plan:
         """What was decided about the table, as a run stores it."""
 
     def fits(self, family: Family) -> list[slice]:
-        """The points that each of a trial's fits predicts: one or more whole folds, in order."""
+        """The rows that each of a trial's fits predicts: one or more whole folds, in order."""
         return self.folds
 
-    def validated_as(self, params: Params) -> tuple["Task", np.ndarray | slice]:
-        """The task that a trial trains on, and where each of this one's points stands in it."""
+    def validated_as(self, finer_folds: bool) -> tuple["Task", np.ndarray | slice]:
+        """The task that a trial trains on, and where each of this one's rows stands in it."""
         return self, slice(None)
 
     def without_test_rows(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -86,15 +86,18 @@ class Task(ABC):
         """The parameters without those that change nothing on this data, so repeats are seen."""
         return params
 
-    def fold_scores(self, predictions: np.ndarray, metric: Metric) -> list[float]:
-        return [
-            float(metric.function(self.truth.take(fold), predictions[fold])) for fold in self.folds
-        ]
+    def params_for(self, family: Family, params: Params) -> dict[str, Any]:
+        """Normalised, unless they are a user's estimator's, whose names mean nothing here."""
+        return dict(params if family.custom else self.normalise(params))
+
+    def by_fold(self, predictions: np.ndarray) -> list[tuple[Any, ...]]:
+        """The arguments of a metric's function, for each fold."""
+        return [(self.truth.take(fold), predictions[fold]) for fold in self.folds]
 
     def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
         """Each fold's score, for the ranking metric and the further ones."""
-        metrics = self.metrics | {self.metric.name: self.metric}
-        return {name: self.fold_scores(predictions, metric) for name, metric in metrics.items()}
+        metrics, folds = self.metrics | {self.metric.name: self.metric}, self.by_fold(predictions)
+        return {name: [float(m.function(*fold)) for fold in folds] for name, m in metrics.items()}
 
     def surrogate(self) -> SurrogateLoss:
         return SurrogateLoss(self.metric.surrogate, self.truth.values, self.loss_weights())
@@ -104,7 +107,7 @@ class Task(ABC):
         return None
 
     def loss_weights(self) -> np.ndarray | None:
-        """How much each point's surrogate loss counts, so that the sum follows the metric."""
+        """How much each row's surrogate loss counts, so that the sum follows the metric."""
         return self.truth.weights
 
     def adjust(self, predictions: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Predicting one of two or more classes."""
+"""The classification task: predicting one of two or more classes."""
 
 from typing import Any, ClassVar, Self
 
@@ -87,15 +87,9 @@ class Classification(Tabular):
             return self.fixed_threshold, [self.fixed_threshold] * len(self.folds)
         return tune_threshold(self.metric, self.truth, predictions, self.folds)
 
-    def scores(self, predictions: np.ndarray) -> dict[str, list[float]]:
-        folds = [
-            (self.truth.take(fold), predictions[fold], threshold)
-            for fold, threshold in zip(self.folds, self.thresholds(predictions)[1], strict=True)
-        ]
-        metrics = self.metrics | {self.metric.name: self.metric}
-        return {
-            name: [metric.function(*fold) for fold in folds] for name, metric in metrics.items()
-        }
+    def by_fold(self, predictions: np.ndarray) -> list[tuple[Any, ...]]:
+        folds = zip(super().by_fold(predictions), self.thresholds(predictions)[1], strict=True)
+        return [(*fold, threshold) for fold, threshold in folds]
 
     def loss_weights(self) -> np.ndarray | None:
         if self.classes == 2 or self.metric.name not in _TREAT_CLASSES_ALIKE:
@@ -112,9 +106,6 @@ class Classification(Tabular):
 
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
         predictions = predictions / predictions.sum(axis=1, keepdims=True)  # stored as float32
-        parts = [
-            class_columns(self.target, predictions[fold], threshold)
-            for fold, threshold in zip(self.folds, self.thresholds(predictions)[1], strict=True)
-        ]
+        parts = [class_columns(self.target, *fold) for _, *fold in self.by_fold(predictions)]
         columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return self._identified(self.target.labels(self.truth.values), columns)

@@ -1,4 +1,4 @@
-"""Finding groups of similar rows. Resamples take the place of folds."""
+"""The clustering task: finding groups of similar rows. Resamples take the place of folds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,11 +52,11 @@ class Clustering(Task):
         self.points = self.design.apply(dataset.features.values[self.sampled], np.float32)
         self.scored = self.points[:MAX_SCORED_ROWS]
         self.shape = Shape(int(len(self.points) * RESAMPLE_SHARE), self.design.width)
-        self.most_clusters = max(2, self.shape.rows // 4)
-        if (settings.clusters or 0) > self.most_clusters:
+        self.max_clusters = max(2, self.shape.rows // 4)
+        if (settings.clusters or 0) > self.max_clusters:
             raise SettingsError(
                 f"--clusters {settings.clusters} is too many for {len(order):,} rows; "
-                f"the most is {self.most_clusters}."
+                f"the most is {self.max_clusters}."
             )
         count, rows = settings.folds or RESAMPLES, len(self.scored)
         self.folds = [slice(index * rows, (index + 1) * rows) for index in range(count)]
@@ -125,10 +125,8 @@ class Clustering(Task):
         return scores
 
     def normalise(self, params: Params) -> Params:
-        params = {
-            **params,
-            "clusters": self.fixed_count or min(params["clusters"], self.most_clusters),
-        }
+        count = self.fixed_count or min(params["clusters"], self.max_clusters)
+        params = {**params, "clusters": count}
         if params.get("linkage") == "ward":
             params["distance"] = "euclidean"
         return params
@@ -139,13 +137,12 @@ class Clustering(Task):
     def train(
         self, family: Family, params: Params, fit: int | None, threads: int
     ) -> Iterator[Stage]:
-        if fit is None:
-            return family.fit(Sample(self.points, self.scored[:0], self.seed), params)
-        random = np.random.default_rng([self.seed, fit])
-        rows = random.permutation(len(self.points))[: self.shape.rows]
-        return family.fit(
-            Sample(self.points[rows], self.scored, int(random.integers(2**31))), params
-        )
+        config, points, valid, seed = family.config(params), self.points, self.scored[:0], self.seed
+        if fit is not None:
+            random = np.random.default_rng([self.seed, fit])
+            points = points[random.permutation(len(points))[: self.shape.rows]]
+            valid, seed = self.scored, int(random.integers(2**31))
+        return family.fit(Sample(points, valid, seed, config.max_rows), config.model)
 
     def validation_table(self, predictions: np.ndarray) -> pd.DataFrame:
         fits = self.labellings(predictions)

@@ -1,4 +1,4 @@
-"""Forecasting: backtests take the place of folds."""
+"""The forecasting task, in which backtests take the place of folds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import pandas as pd
 from automl.checks.timeseries import check_columns, find_test_overlap
 from automl.errors import Finding, SettingsError, count, listing
 from automl.families import Family, Params, Stage
-from automl.families.forecasting import MIN_VALUES, LocalFamily, PanelShape, Training
+from automl.families.forecasting import MIN_VALUES, LocalFamily, PanelShape, TrainingData
 from automl.io.read import read_table
 from automl.metrics import Metric
 from automl.metrics.custom import choose_metric
@@ -28,6 +28,7 @@ from automl.timeseries.panel import Cutoffs, Panel
 CHEAP_HISTORY = 5000
 # With this many backtest forecasts, fitted weights are as good as an average of the best trials.
 EVEN_ODDS_FORECASTS = 15
+_WITHOUT_SEASON = {"season": "last", "profile": "level"}  # what these anchors amount to
 _TABLE_OPTIONS = (
     "group_column",
     "fold_column",
@@ -171,9 +172,7 @@ class Forecasting(Task):
     def normalise(self, params: Params) -> Params:
         seasons, same = self.panel.seasons, dict(params)
         if seasons[0] == 1 and "anchor" in same:
-            same["anchor"] = {"season": "last", "profile": "level"}.get(
-                same["anchor"], same["anchor"]
-            )
+            same["anchor"] = _WITHOUT_SEASON.get(same["anchor"], same["anchor"])
         if seasons[0] == 1 and "seasonal" in same:
             same["seasonal"] = False
         if same.get("season") == "main" and len(seasons) == 1 and "form" in same:
@@ -204,8 +203,8 @@ class Forecasting(Task):
         squared, weights = self.metric.surrogate == "squared", np.ones(len(history))
         if (unit := getattr(self.metric, "unit", None)) and not isinstance(family, LocalFamily):
             weights = _inverse(scales(history)[unit]) ** (0.5 if squared else 1)
-        data = Training(history, scored.cutoffs, weights, squared, self.seed, threads)
-        for stage in family.fit(data, params):
+        data = TrainingData(history, scored.cutoffs, weights, squared, self.seed, threads)
+        for stage in family.fit(data, family.config(params).model):
             yield Stage(stage.predictions[scored.mask.ravel()], stage.freeze)
 
     def loss_weights(self) -> np.ndarray | None:

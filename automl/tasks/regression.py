@@ -1,4 +1,4 @@
-"""Predicting a number."""
+"""The regression task: predicting a number."""
 
 from functools import cached_property
 from typing import Any, ClassVar, Self

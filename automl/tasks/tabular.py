@@ -42,7 +42,7 @@ class Tabular(Task):
             splits, *finer = (each.splits() for each in stored)
             self._halves = finer[0] if finer else None
         else:
-            splits, self._halves = _lay_out(dataset, settings)
+            splits, self._halves = _plan_folds(dataset, settings)
         self._use(splits)
         self.validation, self.refits = splits.description, splits.refits
         training_rows = len(splits.fits[-1][0])
@@ -72,12 +72,12 @@ class Tabular(Task):
         hashed = digest(dataset.features.values, dataset.y, self.scored_rows)
         return Plan(dataset.preparation, folds, hashed)
 
-    def validated_as(self, params: Params) -> tuple["Tabular", np.ndarray | slice]:
-        return (params.get(FINER_FOLDS) and self._finer) or (self, slice(None))
+    def validated_as(self, finer_folds: bool) -> tuple["Tabular", np.ndarray | slice]:
+        return (finer_folds and self._finer) or (self, slice(None))
 
     def left_out_by(self, models: int) -> np.ndarray:
-        """Which of a trial's stored models left each point out; negative if none did."""
-        task, order = self.validated_as({FINER_FOLDS: models > len(self.splits.fits)})
+        """Which of a trial's stored models left each validation row out; negative if none did."""
+        task, order = self.validated_as(models > len(self.splits.fits))
         sizes = [len(valid) for _, valid in task.splits.fits]
         return np.repeat(np.arange(len(sizes)), sizes)[order] - (len(sizes) - models)
 
@@ -103,7 +103,7 @@ class Tabular(Task):
         return -directions if self.classes and self.target.positive == 0 else directions
 
     def scored(self, values: np.ndarray | None) -> Any:
-        """The entries of a per-row array that belong to the validation points."""
+        """The values of a per-row array that belong to the validation rows."""
         return None if values is None else values[self.scored_rows]
 
     def fits(self, family: Family) -> list[slice]:
@@ -113,8 +113,8 @@ class Tabular(Task):
         return self.dataset.features.take(slice(0, 1))
 
     @cached_property
-    def idle_params(self) -> set[str]:
-        """Recipe parameters that can change nothing on this table."""
+    def _inactive_params(self) -> set[str]:
+        """Feature parameters that can change nothing on this table."""
         sample = self.dataset.features.take(subsample(self.shape.rows, 5000))
         free = self.monotone is None
         works = {
@@ -127,12 +127,12 @@ class Tabular(Task):
         return {name for name, useful in works.items() if not useful}
 
     def normalise(self, params: Params) -> Params:
-        idle = set(self.idle_params)
+        inactive = set(self._inactive_params)
         if not 0 < params.get("top_columns", 0) < self.shape.columns:
-            idle.add("top_columns")
+            inactive.add("top_columns")
         if FINER_FOLDS in params and not self._finer:
-            idle.add(FINER_FOLDS)
-        params = {name: value for name, value in params.items() if name not in idle}
+            inactive.add(FINER_FOLDS)
+        params = {name: value for name, value in params.items() if name not in inactive}
         room = _MAX_ADDED_CELLS // self.shape.rows
         if room < 2 * pipeline.MAX_ENCODED_NUMBERS:
             params.pop("value_encoding", None)
@@ -145,8 +145,7 @@ class Tabular(Task):
         self, family: Family, params: Params, fit: int | None, threads: int
     ) -> Iterator[Stage]:
         features, weights = self.dataset.features, self.dataset.weights
-        if family.fit is baseline.fit:
-            params = {"metric": self.metric}
+        config = family.config({"metric": self.metric} if family.fit is baseline.fit else params)
         if not family.reads_columns:
             features = Features(features.values[:, :0], features.levels[:0])
         if fit is None:
@@ -154,8 +153,8 @@ class Tabular(Task):
         else:
             rows, valid = self.splits.fits[fit]
         seed = (self.seed + (0 if fit is None else 1000 * (fit + 1))) % 2**30
-        if len(rows) > params.get("max_rows", len(rows)):
-            rows = self._sample(rows, params["max_rows"], seed)
+        if config.max_rows and len(rows) > config.max_rows:
+            rows = self._sample(rows, config.max_rows, seed)
         fold = Fold(
             features if len(rows) == len(features) else features.take(rows),
             self.dataset.y[rows],
@@ -165,12 +164,13 @@ class Tabular(Task):
             seed,
             threads,
             self.monotone,
+            config.features,
         )
         if fold.y.min() == fold.y.max():
             # No learner takes a single class, and none could do better than the constant.
             return baseline.fit(fold, {})
         memo = self._memos.setdefault((fit, len(rows)), {}) if len(rows) < _MEMO_UP_TO_ROWS else {}
-        return pipeline.fit_pipeline(family, fold, params, memo)
+        return pipeline.fit_pipeline(family, fold, config.model, memo)
 
     def _sample(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Random rows, with at least one of every class."""
@@ -190,7 +190,7 @@ class Tabular(Task):
         return pd.DataFrame(table | columns).sort_values("row", ignore_index=True)
 
 
-def _lay_out(dataset: Dataset, settings: Settings) -> tuple[Splits, Splits | None]:
+def _plan_folds(dataset: Dataset, settings: Settings) -> tuple[Splits, Splits | None]:
     """The folds, and their halves if a trial may be validated on those."""
     rows, holdout = len(dataset.y), None
     if rows >= HOLDOUT_FROM_ROWS and settings.folds is None:

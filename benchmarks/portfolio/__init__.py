@@ -1,1 +1,1 @@
-"""Learns the starting configurations in search_spaces/ from a suite's training tables."""
+"""Learns the portfolio in search_spaces/ from a suite's training tables."""

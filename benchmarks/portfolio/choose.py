@@ -55,7 +55,7 @@ class Table:
 
 
 def learn_order(tables: list[Table], length: int) -> list[int]:
-    """Candidate 0, default LightGBM, opens: it is the one that serves any table on any budget."""
+    """Candidate 0, default LightGBM, comes first: it serves any table on any budget."""
     order, blends = [0], [table.reduced[0] for table in tables]
     seconds = np.mean([table.seconds for table in tables], axis=0) + TURN_SECONDS
     while len(order) < length:
@@ -108,8 +108,8 @@ def extra_gains(tables: list[Table], order: list[int], names: list[str]) -> None
         mixed = table.with_each(blend, slice(-len(names), None))
         ratios.append(table.log_loss(mixed) - table.log_loss(blend))
     for name, column in zip(names, np.transpose(ratios), strict=True):
-        most = f"{np.exp(column.min()):.3f} on {tables[column.argmin()].name}"
-        print(f"Loss with {name} over loss without: {np.exp(column.mean()):.3f}; {most}")
+        best = f"{np.exp(column.min()):.3f} on {tables[column.argmin()].name}"
+        print(f"Loss with {name} over loss without: {np.exp(column.mean()):.3f}; {best}")
 
 
 def as_toml(order: list[int]) -> str:

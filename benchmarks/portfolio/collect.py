@@ -125,14 +125,13 @@ def collect(suite: Path, tables, wanted, cache: Path, seconds: float) -> bool:
             if time.monotonic() > deadline:
                 return False
             params = dict(task.normalise(families[name].complete(written)))
-            trial = TrialSpec(1, name, families[name].family, params, params, TRIAL_SECONDS)
-            started = time.process_time()
-            result = run_trial(
-                task, dataclasses.replace(trial, must_finish=True), threading.Event()
-            )
+            family, started = families[name].family, time.process_time()
+            trial = TrialSpec(1, name, family, params, params, TRIAL_SECONDS, must_finish=True)
+            result = run_trial(task, trial, threading.Event())
             cost = (time.process_time() - started) * to_all_folds
-            print(entry["name"], name, f"{result.entry.score:.5g} {cost:.1f} s", result.entry.note)
-            predictions = (result if result.entry.status == "ok" else constant).predictions
+            record = result.record
+            print(entry["name"], name, f"{record.score:.5g} {cost:.1f} s", record.note)
+            predictions = (result if record.status == "ok" else constant).predictions
             file = result_file(cache, entry["name"], (name, written))
             file.parent.mkdir(parents=True, exist_ok=True)
             np.savez(
@@ -141,9 +140,5 @@ def collect(suite: Path, tables, wanted, cache: Path, seconds: float) -> bool:
                 constant=loss.reduce(constant.predictions).astype(np.float32),
                 kind=loss.kind,
                 seconds=cost,
-                score=result.entry.score,
-                estimate=families[name].family.seconds(task.shape, params)
-                * len(task.folds)
-                * to_all_folds,
             )
     return True

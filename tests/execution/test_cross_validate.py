@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from automl.execution.cross_validate import Training, TrialPruned
+from automl.execution.cross_validate import CrossValidation, TrialPruned
 from automl.families import Stage
 from automl.runtime import Clock
 from tests.tables import mixed_table, task_of
@@ -27,8 +27,9 @@ def training_on(task, errors, started=None, seconds=None):
             predictions = task.truth.values[task.folds[fold], None] + error
             yield Stage(predictions, lambda stage=stage: (fold, stage))
 
-    sources = [(stages(fold), points) for fold, points in enumerate(task.folds)]
-    return Training(task, sources, 2, Clock(0, seconds, now=lambda: len(done)), threading.Event())
+    sources = [(stages(fold), rows) for fold, rows in enumerate(task.folds)]
+    clock = Clock(0, seconds, now=lambda: len(done))
+    return CrossValidation(task, sources, 2, clock, threading.Event())
 
 
 def test_a_fold_is_scored_at_the_stage_that_the_others_prefer(task):
@@ -45,7 +46,7 @@ def test_a_fit_that_ends_early_keeps_its_last_stage(task):
     assert training.predictors() == [(0, 0), (1, 2), (2, 2)]
 
 
-def test_a_hopeless_trial_costs_one_fold(task):
+def test_a_pruned_trial_costs_one_fold(task):
     started = []
     with pytest.raises(TrialPruned):
         training_on(task, [[5]] * 3, started).run(prune_above=1, must_finish=False)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from automl.execution.cross_validate import TrialSpec, run_trial
+from automl.families import Family
 from automl.features.matrix import Features
 from automl.search.space import Choices, built_in_space
 from automl.storage.archive import read_archive
@@ -98,3 +99,15 @@ def test_it_learns_from_free_text(name):
     ]
     result, _ = finished_trial(task_of(table, folds=3), "binary", name)
     assert result.record.score > 0.9
+
+
+@pytest.mark.parametrize("custom", [False, True])
+def test_only_a_users_estimator_gets_feature_and_fidelity_names_as_its_own(custom):
+    task, seen = task_of(mixed_table(), folds=3), []
+    family = Family(lambda *given: seen.extend(given) or [], None, custom=custom)
+    params = {"depth": 2, "max_rows": 50, "crosses": 3, "top_columns": 2}
+    list(task.train(family, params, 0, 1))
+    fold, own = seen
+    assert own == (params if custom else {"depth": 2})
+    sizes = len(fold.x), fold.x.in_group("original").sum(), fold.x.in_group("arithmetic").sum()
+    assert sizes == ((200, task.shape.columns, 0) if custom else (50, 2, 3))

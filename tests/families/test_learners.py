@@ -1,5 +1,6 @@
 """Our own numerics against independent answers."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
-from automl.families import Shape
+from automl.families import FeatureParams, Shape
 from automl.families.tabular import Fold, kernel_ridge, kernels, lightgbm, neural_network, trees
 from automl.features.matrix import Features
 from automl.features.target_encoding import find_groups, fit_group_means
@@ -105,13 +106,14 @@ def lightgbm_params(**given):
 def test_lightgbm_splits_on_sets_of_many_levels_only_without_their_mean_targets(encoded):
     codes = np.random.default_rng(0).integers(0, [10, 100], (5000, 2))
     fold = fold_of(codes, (codes % 2).max(axis=1))
-    stage = next(lightgbm.fit(fold, lightgbm_params(target_encoding=encoded)))
+    fold = replace(fold, feature_params=FeatureParams(target_encoding=encoded))
+    stage = next(lightgbm.fit(fold, lightgbm_params()))
     nodes = stage.freeze().booster.native.trees_to_dataframe()
     by_sets = set(nodes.loc[nodes["decision_type"] == "==", "split_feature"])
     assert by_sets == ({"Column_0"} if encoded else {"Column_0", "Column_1"})
 
 
-def test_a_hurried_booster_gives_up_its_rate_then_rows_and_leaves():
+def test_a_booster_short_of_time_gives_up_its_rate_then_rows_and_leaves():
     shape, params = Shape(5_000_000, 30), lightgbm_params(num_leaves=255)
     assert lightgbm.scale_to_budget(Shape(500_000, 30), params, 2) == params | {
         "learning_rate": 0.16

@@ -58,7 +58,7 @@ def planned(name):
     return task_of(table(), **options)
 
 
-class RecordedPool(Candidates):
+class RecordedCandidates(Candidates):
     """The recorded ensemble's weights go to each family's best trials so far."""
 
     def __init__(self, replay):
@@ -98,7 +98,7 @@ class Replay(queue.Queue):
         families = {name: each for name, each in space.families.items() if not each.family.needs}
         space = replace(space, families=families)
         self.scheduler = Scheduler(space, self.task, settings, self.clock, workers, 1)
-        self.candidates = RecordedPool(self)
+        self.candidates = RecordedCandidates(self)
         self.loop = SearchLoop(self.scheduler, self.candidates, settings, self.clock)
         self.loop.trial_queue.inbox = self
         self.reason = self.loop.run(Progress(self.clock, self.task.metric, True), lambda: None)
@@ -126,16 +126,16 @@ class Replay(queue.Queue):
 
     def _result(self, trial):
         """A trial misses its estimate by as much as a recorded trial of its family did."""
-        line, record = self.scheduler.states[trial.family_name], trial.record()
+        state, record = self.scheduler.states[trial.family_name], trial.record()
         unrecorded = itertools.repeat([1, 0, 0, 0, 1e12])
         slowness, refit_share, record.predict_ms, self.model_bytes[record.model], record.loss = (
             next(self.records.get(record.family, unrecorded))
         )
-        seconds = line.seconds(trial.params, measured=False) * slowness * self.slowdown
+        seconds = state.seconds(trial.params, measured=False) * slowness * self.slowdown
         if seconds > trial.seconds and trial.family.stoppable:
             seconds, record.cut_short = trial.seconds, True
-        elif seconds > trial.seconds and line.fits > 1 and not trial.must_finish:
-            seconds, record.status = seconds / line.fits, "timed out"
+        elif seconds > trial.seconds and state.fits > 1 and not trial.must_finish:
+            seconds, record.status = seconds / state.fits, "timed out"
         record.fit_seconds, record.refit_seconds = seconds, seconds * refit_share
         record.first_loss = record.loss
         return record

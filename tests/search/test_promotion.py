@@ -25,7 +25,7 @@ def test_each_row_is_predicted_by_the_model_that_left_it_and_its_group_out(optio
     result, models = finished_trial(task, "regression", "nearest_neighbours", **FINER)
     assert len(models) == 2 * len(task.folds)
 
-    finer, _ = task.validated_as(FINER)
+    finer, _ = task.validated_as(finer_folds=True)
     for index, (train, valid) in enumerate(finer.splits.fits):
         points = np.flatnonzero(task.left_out_by(len(models)) == index)
         rows = task.scored_rows[points]
@@ -44,7 +44,7 @@ def test_folds_that_the_user_set_stay_as_they_are(options):
 
 def promoted(task, fit_seconds, budget):
     state = FamilyState(built_in_space(type(task)).families["lightgbm"], task, 0, timed=True)
-    params = state.normalised(state.space.complete({}))
+    params = task.normalise(state.space.complete({}))
     state.records = [
         TrialRecord("lightgbm_1", "lightgbm", params=params, fit_seconds=fit_seconds)
     ] * 8

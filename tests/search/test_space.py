@@ -10,7 +10,7 @@ from tests.tables import mixed_table, quick_sweep
 
 
 @pytest.mark.parametrize("task", [Classification, Regression, Forecasting, Clustering])
-def test_every_start_is_a_valid_configuration(task):
+def test_every_configuration_of_the_portfolio_is_valid(task):
     space = built_in_space(task)
     assert space.portfolio
     for family, params in space.portfolio:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, cast
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
 from automl.timeseries.panel import Cutoffs, known_mean
 
 MIN_VALUES = 5  # a series with fewer is forecast by their mean
@@ -14,7 +13,7 @@ BATCH_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingData:
     """One fit's data. Nothing after `history` may be learned from."""
 
     history: Cutoffs
@@ -40,21 +39,19 @@ class PanelShape(Shape):
 
 @dataclass(frozen=True)
 class LocalFamily(Family):
-    """Fits each series afresh at every forecast, so one trained model serves all backtests."""
+    """A local model: it fits each series afresh at every forecast, so one fit serves all folds."""
 
     refit_cost: float = 0.0
 
 
 class Forecast(Predictor):
-    """Maps origins to their forecasts, in one column: each origin's steps, then the next's."""
+    """A model that forecasts from cutoffs, into one column: cutoff by cutoff, step by step."""
+
+    keeps_training_rows = True  # the forecaster keeps the history that its members read
 
     def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
-        """(origins, horizon), with NaN where the model has nothing to say."""
+        """(cutoffs, horizon), with NaN where the model has nothing to say."""
         raise NotImplementedError
-
-    @property
-    def keeps_training_rows(self) -> bool:
-        return True  # the forecaster keeps the history that its members read
 
     def context(self, cutoffs: Cutoffs) -> int:
         """Roughly how many values one forecast holds in memory."""
@@ -66,9 +63,8 @@ class Forecast(Predictor):
             return settle(inputs, np.vstack([self.forecast(part) for part in inputs.batches(size)]))
 
     def stage(self, validation: Cutoffs) -> Stage:
-        return Stage(
-            self.predict(validation) if len(validation) else np.empty((0, 1)), lambda: self
-        )
+        forecasts = self.predict(validation) if len(validation) else np.empty((0, 1))
+        return Stage(forecasts, lambda: self)
 
 
 def settle(cutoffs: Cutoffs, forecasts: np.ndarray) -> np.ndarray:
@@ -82,18 +78,18 @@ def settle(cutoffs: Cutoffs, forecasts: np.ndarray) -> np.ndarray:
 
 def local_family(
     model: Callable[..., Forecast],
-    seconds: Callable[[PanelShape, Params], float],
+    seconds: Callable[[PanelShape, TrialConfig], float],
     reason_unsupported: Callable[[PanelShape], str | None] = lambda shape: None,
     needs: tuple[str, ...] = (),
 ) -> LocalFamily:
     """The family of a model whose fields are its parameters."""
 
-    def fit(data: Training, params: Params) -> Iterator[Stage]:
+    def fit(data: TrainingData, params: Params) -> Iterator[Stage]:
         yield model(**params).stage(data.validation)
 
-    return LocalFamily(fit, cast(Any, seconds), cast(Any, reason_unsupported), needs=needs)
+    return LocalFamily(fit, seconds, reason_unsupported, needs=needs)
 
 
-def reading_seconds(shape: PanelShape, params: Params) -> float:
+def reading_seconds(shape: PanelShape, config: TrialConfig) -> float:
     """The cost of a model that does little more than read its history."""
     return 0.002 + 2e-8 * (shape.rows + shape.cells(1000))

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
 
 import numpy as np
 
-from automl.families import Family, Params, Stage
-from automl.families.forecasting import Forecast, PanelShape, Training
+from automl.families import Family, Params, Stage, TrialConfig
+from automl.families.forecasting import Forecast, PanelShape, TrainingData
 from automl.features.lags import LOG_KNEE
 from automl.runtime import ignoring_warnings
 from automl.timeseries.panel import Cutoffs
@@ -35,26 +34,26 @@ class ARIMA(Forecast):
     log_knee: float = LOG_KNEE
 
     def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
-        return np.array([self.run(origin)[0] for origin in cutoffs.batches(1)])
+        return np.array([self.run(cutoff)[0] for cutoff in cutoffs.batches(1)])
 
-    def run(self, origin: Cutoffs) -> tuple[np.ndarray, list[float]]:
-        """One origin's forecast, and the coefficients behind it; NaN if the model breaks down."""
-        panel = origin.panel
+    def run(self, cutoff: Cutoffs) -> tuple[np.ndarray, list[float]]:
+        """One cutoff's forecast, and the coefficients behind it; NaN if the model breaks down."""
+        panel = cutoff.panel
         season = panel.seasons[0] if self.seasonal else 1
-        length = min(int(origin.lengths[0]), self.max_context + season)
+        length = min(int(cutoff.lengths[0]), self.max_context + season)
         failed: tuple[np.ndarray, list[float]] = np.full(panel.horizon, np.nan), []
-        if length < 2 * season + 8 or origin.constant[0]:
+        if length < 2 * season + 8 or cutoff.constant[0]:
             return failed
-        history = origin.history(length)[0]
+        history = cutoff.history(length)[0]
         knee = self.log_knee * np.abs(history).mean()
         values = np.arcsinh(history / knee) if self.transform == "log" else history
-        known = np.vstack([origin.history(length, panel.known)[0], origin.known_ahead()[0]])
+        known = np.vstack([cutoff.history(length, panel.known)[0], cutoff.known_ahead()[0]])
         lags = [1] * self.d + [season] * (season > 1)
         stages = [values]
         for lag in lags:
             stages.append(stages[-1][lag:] - stages[-1][:-lag])
             known = known[lag:] - known[:-lag]
-        coefficients = self.fitted.get(str(origin.series[0]))
+        coefficients = self.fitted.get(str(cutoff.series[0]))
         try:
             ahead, coefficients = self._arma(stages.pop(), known, season, len(lags), coefficients)
         except (np.linalg.LinAlgError, ValueError):
@@ -99,14 +98,15 @@ class ARIMA(Forecast):
         return scale * ahead + effects[len(changes) :], coefficients or []
 
 
-def fit(data: Training, params: Params) -> Iterator[Stage]:
+def fit(data: TrainingData, params: Params) -> Iterator[Stage]:
     model = ARIMA(**params)
     with np.errstate(all="ignore"):
         model.fitted = {str(o.series[0]): model.run(o)[1] for o in data.history.batches(1)}
     yield model.stage(data.validation)
 
 
-def _seconds(shape: PanelShape, params: Params) -> float:
+def _seconds(shape: PanelShape, config: TrialConfig) -> float:
+    params = config.model
     states = max(params["p"], params["q"]) + params["seasonal"] * min(shape.seasons[0], 12)
     run = 0.001 + min(shape.rows / shape.series, CONTEXT) * (2e-6 + 3e-8 * states**2)
     return 0.3 + shape.series * 25 * (params["p"] + params["q"] + 1) * run + shape.cutoffs * 4 * run
@@ -116,4 +116,4 @@ def _reason_unsupported(shape: PanelShape) -> str | None:
     return f"it is too slow for over {MAX_SERIES} series" if shape.series > MAX_SERIES else None
 
 
-ARIMA_FAMILY = Family(fit, *cast(Any, (_seconds, _reason_unsupported)))
+ARIMA_FAMILY = Family(fit, _seconds, _reason_unsupported)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from automl.errors import StorageError, require_extra
-from automl.families import Params
+from automl.families import TrialConfig
 from automl.families.forecasting import Forecast, PanelShape, local_family
 from automl.timeseries.panel import Cutoffs
 
@@ -78,8 +78,8 @@ def _repository(size: str) -> Iterator[str]:
         ) from error
 
 
-def _seconds(shape: PanelShape, params: Params) -> float:
-    return 6 + SIZES[params["size"]] * (
+def _seconds(shape: PanelShape, config: TrialConfig) -> float:
+    return 6 + SIZES[config.model["size"]] * (
         1.5e-6 * shape.cells(LONGEST_CONTEXT) + 4e-5 * shape.cutoffs
     )
 

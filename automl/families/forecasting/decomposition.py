@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families import Params
+from automl.families import TrialConfig
 from automl.families.forecasting import Forecast, PanelShape, local_family
 from automl.timeseries.panel import Cutoffs, known_mean
 
 # A season counts if its autocorrelation is significant at 90%, as in the M3 and M4 benchmarks.
 CRITICAL_VALUE = 1.645
+ALPHAS = np.linspace(0.04, 1, 25, dtype=np.float32)[:, None]
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,6 @@ def _is_seasonal(history: np.ndarray, season: int) -> np.ndarray:
     return significant & (count >= 2 * season)
 
 
-ALPHAS = np.linspace(0.04, 1, 25, dtype=np.float32)[:, None]
-
-
 @dataclass
 class Theta(Deseasonalised):
     theta: float = 2.0  # the slope counts 1 - 1 / theta times
@@ -146,8 +144,8 @@ def _smooth(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first + scale * level[best, rows], ALPHAS[best, 0].astype(float)
 
 
-def _seconds(shape: PanelShape, params: Params) -> float:
-    return 0.02 + 1.2e-7 * shape.cells(smoothing_context(shape.seasons, params["cycles"]))
+def _seconds(shape: PanelShape, config: TrialConfig) -> float:
+    return 0.02 + 1.2e-7 * shape.cells(smoothing_context(shape.seasons, config.model["cycles"]))
 
 
 THETA_FAMILY = local_family(Theta, _seconds)

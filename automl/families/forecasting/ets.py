@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families import Params
+from automl.families import TrialConfig
 from automl.families.forecasting import PanelShape, local_family
 from automl.families.forecasting.decomposition import Deseasonalised, slope, smoothing_context
 from automl.timeseries.panel import Cutoffs, known_mean
@@ -93,12 +93,12 @@ def _averaged(history: np.ndarray, rates: np.ndarray, season: int, horizon: int)
     # The first level is the series smoothed backwards, as its rate would have it.
     early = np.arange(min(24, history.shape[1]))
     positions = np.minimum(history.shape[1] - count[:, None] + early, history.shape[1] - 1)
-    opening = np.take_along_axis(history, positions, axis=1)
+    first_values = np.take_along_axis(history, positions, axis=1)
     shares = (1 - alpha) ** early
     inside = early < count[:, None]
     total = shares @ inside.T
     first_level = (
-        shares @ (opening * inside).T - first_trend * (shares @ ((early + 1) * inside).T)
+        shares @ (first_values * inside).T - first_trend * (shares @ ((early + 1) * inside).T)
     ) / total
     forecasts, squares = smooth(history, rates, first_level, first_trend, season, horizon)
     parameters = 1 * (phi > 0) + 2 * (beta > 0) + (gamma > 0)
@@ -107,9 +107,9 @@ def _averaged(history: np.ndarray, rates: np.ndarray, season: int, horizon: int)
     return np.einsum("hrs,rs->sh", forecasts, (weights / weights.sum(axis=0)).astype(np.float32))
 
 
-def _seconds(shape: PanelShape, params: Params) -> float:
-    cells = shape.cells(smoothing_context(shape.seasons, params["cycles"]))
-    return 0.05 + cells * (1e-7 + 2e-9 * len(_grid(params["trend"], shape.seasons[0] > 1)))
+def _seconds(shape: PanelShape, config: TrialConfig) -> float:
+    cells = shape.cells(smoothing_context(shape.seasons, config.model["cycles"]))
+    return 0.05 + cells * (1e-7 + 2e-9 * len(_grid(config.model["trend"], shape.seasons[0] > 1)))
 
 
 ETS_FAMILY = local_family(ETS, _seconds)

@@ -3,42 +3,34 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from automl.errors import DataError
-from automl.families import Family, Params, Stage
-from automl.families.forecasting import Forecast, PanelShape, Training, settle
+from automl.families import Family, Params, Predictor, Stage, TrialConfig
+from automl.families.forecasting import Forecast, PanelShape, TrainingData, settle
+from automl.features.design import mean_and_std
 from automl.features.lags import Decoder, Windows, WindowSpec, features
 from automl.schema.cells import subsample
 from automl.storage.archive import Component
-from automl.timeseries.panel import Cutoffs, known_mean, spans
+from automl.timeseries.panel import Cutoffs, spans
 
 MIN_EXAMPLES = 20
 MAX_CELLS = 30_000_000  # in the table of examples, and in the windows read to make it
-STEPS_PER_ORIGIN = 4  # in the direct layout, unless there is room for more
+STEPS_PER_CUTOFF = 4  # in the direct layout, unless there is room for more
 _CACHED_CELLS = 150_000
-
-
-class Learner(Component):
-    def outputs(self, x: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Examples:
-    """`y` and `weights` have a column for each output; an unknown target weighs nothing."""
+    """A learner's data. `y` and `weights` have a column an output; unknown targets weigh 0."""
 
     x: np.ndarray
     y: np.ndarray
     weights: np.ndarray
-
-
-# Yields, at each stage, its outputs for the validation rows and a way to keep the learner.
-Learn = Callable[
-    [Examples, np.ndarray, Training, Params], Iterator[tuple[np.ndarray, Callable[[], Learner]]]
-]
+    valid: np.ndarray
+    source: TrainingData
 
 
 @dataclass
@@ -50,11 +42,9 @@ class StandardScaler(Component):
 
     @classmethod
     def fit(cls, x: np.ndarray) -> Self:
-        sample = x[subsample(len(x), 20_000)].astype(np.float64)
-        centre = np.nan_to_num(known_mean(sample, 0))
-        spread = np.sqrt(known_mean((sample - centre) ** 2, 0))
+        centre, spread = mean_and_std(x[subsample(len(x), 20_000)].astype(np.float64))
         scale = np.where(spread > 1e-6 * (np.abs(centre) + 1e-6), spread, np.inf)
-        return cls(centre.astype(np.float32), scale.astype(np.float32))
+        return cls(np.nan_to_num(centre).astype(np.float32), scale.astype(np.float32))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         standard = np.subtract(x, self.centre, order="C")
@@ -67,7 +57,7 @@ class StandardScaler(Component):
 class GlobalModel(Forecast):
     recipe: WindowSpec
     waves: bool
-    learner: Learner
+    learner: Predictor
 
     def context(self, cutoffs: Cutoffs) -> int:
         return self.recipe.context + 10 * cutoffs.panel.horizon
@@ -84,50 +74,49 @@ class GlobalModel(Forecast):
 
     def _forecast(self, windows: Windows, horizon: int) -> np.ndarray:
         x, decoder = _inputs(windows, np.arange(horizon), self.waves)
-        return decoder(self.learner.outputs(x).reshape(-1, horizon))
+        return decoder(self.learner.predict(x).reshape(-1, horizon))
 
 
 def global_family(
-    learn: Learn, waves: bool, seconds: Callable[[float, float, PanelShape, Params], float]
+    learn: Callable[[Examples, Params], Iterator[Stage]],
+    seconds: Callable[[float, float, PanelShape, Params], float],
+    waves: bool,
+    stoppable: bool = True,
 ) -> Family:
-    """`seconds(rows, columns, shape, params)` estimates the learner's part of a fit."""
+    """`learn` is a family's `fit` on lag features, and `seconds(rows, columns, ...)` its cost."""
 
-    def fit(data: Training, params: Params) -> Iterator[Stage]:
+    def fit(data: TrainingData, params: Params) -> Iterator[Stage]:
         panel, validation = data.history.panel, data.validation
         length = int(np.quantile(data.history.lengths, 0.75))
-        recipe = WindowSpec.of(params, panel.seasons, panel.horizon, length)
-        examples = _examples(data, recipe, waves, params)
-        at_once = len(validation) > 0 and recipe.layout != "recursive"
-        x, decoder = _all_inputs(validation, recipe, waves) if at_once else (examples.x[:0], None)
-
-        def freeze(learner: Callable[[], Learner]) -> GlobalModel:
-            return GlobalModel(recipe, waves, learner())
-
-        stages = learn(examples, x, data, params)
-        if recipe.layout == "recursive":
-            # Such a forecast costs as much as many stages of training.
-            stages = _thinned(stages)
-        for outputs, learner in stages:
-            if decoder is None and len(validation):
-                yield freeze(learner).stage(validation)
-            elif decoder is None:
-                yield Stage(np.empty((0, 1)), partial(freeze, learner))
+        spec = WindowSpec.of(params, panel.seasons, panel.horizon, length)
+        x, y, weights = _examples(data, spec, waves, params)
+        at_once = len(validation) > 0 and spec.layout != "recursive"
+        valid, decoder = _all_inputs(validation, spec, waves) if at_once else (x[:0], None)
+        wrap = partial(GlobalModel, spec, waves)
+        stages = learn(Examples(x, y, weights, valid, data), params)
+        # A recursive forecast costs as much as many stages of training.
+        for stage in _thinned(stages) if spec.layout == "recursive" else stages:
+            if decoder is not None:
+                forecasts = decoder(stage.predictions.reshape(-1, panel.horizon))
+                yield stage.wrapped(settle(validation, forecasts), wrap)
+            elif len(validation):
+                yield wrap(stage.freeze()).stage(validation)
             else:
-                forecasts = decoder(outputs.reshape(-1, panel.horizon))
-                yield Stage(settle(validation, forecasts), partial(freeze, learner))
+                yield stage.wrapped(np.empty((0, 1)), wrap)
 
-    def whole_seconds(shape: PanelShape, params: Params) -> float:
-        recipe = WindowSpec.of(params, shape.seasons, shape.outputs, shape.rows // shape.series)
-        columns = 40 + 15 * len(recipe.seasons) + 8 * shape.columns
-        rows = shape.rows * (shape.outputs if recipe.layout == "direct" else 1)
-        if recipe.layout == "window":
-            columns = 30 + recipe.lags + shape.outputs * (2 + shape.columns)
+    def whole_seconds(shape: PanelShape, config: TrialConfig) -> float:
+        params = config.model
+        spec = WindowSpec.of(params, shape.seasons, shape.outputs, shape.rows // shape.series)
+        columns = 40 + 15 * len(spec.seasons) + 8 * shape.columns
+        rows = shape.rows * (shape.outputs if spec.layout == "direct" else 1)
+        if spec.layout == "window":
+            columns = 30 + spec.lags + shape.outputs * (2 + shape.columns)
         rows = min(rows, params["rows"], MAX_CELLS // columns)
-        cut = min(rows / (STEPS_PER_ORIGIN if recipe.layout == "direct" else 1), shape.rows)
-        cells = min(cut * recipe.context, MAX_CELLS) + rows * columns
-        repeats = 2 * shape.outputs if recipe.layout == "recursive" else 1
-        cells += shape.cutoffs * repeats * recipe.context
-        cells += shape.cutoffs * (shape.outputs * columns if recipe.layout != "window" else columns)
+        cut = min(rows / (STEPS_PER_CUTOFF if spec.layout == "direct" else 1), shape.rows)
+        cells = min(cut * spec.context, MAX_CELLS) + rows * columns
+        repeats = 2 * shape.outputs if spec.layout == "recursive" else 1
+        cells += shape.cutoffs * repeats * spec.context
+        cells += shape.cutoffs * (shape.outputs * columns if spec.layout != "window" else columns)
         return 0.05 + 2.5e-8 * cells + seconds(rows, columns, shape, params)
 
     def scale_to_budget(shape: PanelShape, params: Params, speed_up: float) -> Params:
@@ -136,15 +125,12 @@ def global_family(
     def reason_unsupported(shape: PanelShape) -> str | None:
         return "there is too little history" if shape.rows < 3 * MIN_EXAMPLES else None
 
-    estimates: Any = {
-        "seconds": whole_seconds,
-        "reason_unsupported": reason_unsupported,
-        "scale_to_budget": scale_to_budget,
-    }
-    return Family(fit, **estimates, patience=8, stoppable=True)
+    return Family(
+        fit, whole_seconds, reason_unsupported, scale_to_budget, patience=8, stoppable=stoppable
+    )
 
 
-def _thinned(stages: Iterator[Any]) -> Iterator[Any]:
+def _thinned(stages: Iterator[Stage]) -> Iterator[Stage]:
     """Stages 16, 32, 64 and so on, and the last."""
     waiting = None
     for number, waiting in enumerate(stages, 1):
@@ -161,41 +147,41 @@ def _inputs(windows: Windows, steps: np.ndarray, waves: bool) -> tuple[np.ndarra
     return features(windows, steps, anchor, waves), windows.decoder(anchor)
 
 
-def _all_inputs(cutoffs: Cutoffs, recipe: WindowSpec, waves: bool) -> tuple[np.ndarray, Decoder]:
+def _all_inputs(cutoffs: Cutoffs, spec: WindowSpec, waves: bool) -> tuple[np.ndarray, Decoder]:
     steps = np.arange(cutoffs.panel.horizon)
-    batches = cutoffs.batches(_batch_size(recipe))
-    x, decoders = zip(
-        *(_inputs(Windows.cut(b, recipe), steps, waves) for b in batches), strict=True
-    )
+    batches = cutoffs.batches(_batch_size(spec))
+    x, decoders = zip(*(_inputs(Windows.cut(b, spec), steps, waves) for b in batches), strict=True)
     fields = zip(*((d.offset, d.scale, d.knee) for d in decoders), strict=True)
     offset, scale, knee = map(np.vstack, fields)
-    return np.vstack(x), Decoder(offset, scale, knee, recipe.limit)
+    return np.vstack(x), Decoder(offset, scale, knee, spec.limit)
 
 
-def _batch_size(recipe: WindowSpec) -> int:
-    return int(np.clip(_CACHED_CELLS // recipe.context, 200, 1000))
+def _batch_size(spec: WindowSpec) -> int:
+    return int(np.clip(_CACHED_CELLS // spec.context, 200, 1000))
 
 
 @np.errstate(all="ignore")
-def _examples(data: Training, recipe: WindowSpec, waves: bool, params: Params) -> Examples:
+def _examples(
+    data: TrainingData, spec: WindowSpec, waves: bool, params: Params
+) -> tuple[np.ndarray, ...]:
     history, random = data.history, np.random.default_rng(data.seed)
-    horizon = 1 if recipe.layout == "recursive" else history.panel.horizon
-    columns = _inputs(Windows.cut(history.take(slice(1)), recipe), np.arange(horizon), waves)[0]
+    horizon = 1 if spec.layout == "recursive" else history.panel.horizon
+    columns = _inputs(Windows.cut(history.take(slice(1)), spec), np.arange(horizon), waves)[0]
     rows = min(params["rows"], MAX_CELLS // columns.shape[1])
-    per_origin = min(STEPS_PER_ORIGIN, horizon) if recipe.layout == "direct" else 1
-    most = min(rows // per_origin, MAX_CELLS // recipe.context)
-    owners, lengths = _sample(history, recipe, most, params["recency"], random)
-    if recipe.layout == "direct":
-        per_origin = min(rows // max(len(owners), 1), horizon)
-    size, parts = _batch_size(recipe), []
+    per_cutoff = min(STEPS_PER_CUTOFF, horizon) if spec.layout == "direct" else 1
+    limit = min(rows // per_cutoff, MAX_CELLS // spec.context)
+    owners, lengths = _sample(history, spec, limit, params["recency"], random)
+    if spec.layout == "direct":
+        per_cutoff = min(rows // max(len(owners), 1), horizon)
+    size, parts = _batch_size(spec), []
     for start in range(0, len(owners), size):
         owner, length = owners[start : start + size], lengths[start : start + size]
         cutoffs = Cutoffs(history.panel, history.series[owner], length)
         steps = np.arange(horizon)
-        if recipe.layout == "direct":
+        if spec.layout == "direct":
             # Evenly spaced from a random start, so that every step is learned alike.
-            steps = ((np.arange(per_origin) + random.random()) * horizon / per_origin).astype(int)
-        windows = Windows.cut(cutoffs, recipe)
+            steps = ((np.arange(per_cutoff) + random.random()) * horizon / per_cutoff).astype(int)
+        windows = Windows.cut(cutoffs, spec)
         anchor = windows.anchor(steps)
         allowed = steps < (history.lengths[owner] - length)[:, None]
         y = windows.targets(np.where(allowed, cutoffs.answers()[:, steps], np.nan).T, anchor).T
@@ -209,21 +195,21 @@ def _examples(data: Training, recipe: WindowSpec, waves: bool, params: Params) -
     x, y, weights = (np.vstack(arrays) for arrays in zip(*parts, strict=True))
     weights = np.minimum(weights, np.quantile(weights[weights > 0][:200_000], 0.98))
     weights = (weights / weights.max()) ** (2 if data.squared else 1)
-    return Examples(x, y.astype(np.float32), (weights / weights.mean()).astype(np.float32))
+    return x, y.astype(np.float32), (weights / weights.mean()).astype(np.float32)
 
 
 def _sample(
-    history: Cutoffs, recipe: WindowSpec, most: int, recency: float, random: np.random.Generator
+    history: Cutoffs, spec: WindowSpec, limit: int, recency: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Earlier origins, shuffled, as rows of `history` and lengths. Recent ones are likelier."""
-    shortest = min(max(recipe.span + 3, *recipe.short_seasons, 0), recipe.context // 3 + 1)
+    """Earlier cutoffs, shuffled, as rows of `history` and lengths. Recent ones are likelier."""
+    shortest = min(max(spec.span + 3, *spec.short_seasons, 0), spec.context // 3 + 1)
     counts = np.maximum(history.lengths - shortest, 0)
     owners = np.repeat(np.arange(len(history), dtype=np.int32), counts)
     ages = spans(np.ones_like(counts), counts)
-    if len(ages) > most:
+    if len(ages) > limit:
         turns = random.standard_exponential(len(ages), np.float32)
         turns *= (ages.astype(np.float32) + 4 * history.panel.horizon) ** recency
-        chosen = np.argpartition(turns, most)[:most]
+        chosen = np.argpartition(turns, limit)[:limit]
     else:
         chosen = np.arange(len(ages))
     random.shuffle(chosen)

@@ -7,14 +7,13 @@ import numpy as np
 from automl.families.forecasting import Forecast, PanelShape, local_family, reading_seconds
 from automl.timeseries.panel import Cutoffs, known_mean, known_median
 
+CROSTON_CONTEXT = 400
+
 
 @dataclass
 class Naive(Forecast):
     def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
         return np.repeat(cutoffs.history(1), cutoffs.panel.horizon, axis=1)
-
-
-NAIVE_FAMILY = local_family(Naive, reading_seconds)
 
 
 @dataclass
@@ -27,9 +26,6 @@ class SeasonalNaive(Forecast):
         last_season = cutoffs.history(season)
         repeated = last_season[:, np.arange(cutoffs.panel.horizon) % season]
         return np.where(cutoffs.lengths[:, None] < season, last_season[:, -1:], repeated)
-
-
-SEASONAL_NAIVE_FAMILY = local_family(SeasonalNaive, reading_seconds)
 
 
 @dataclass
@@ -47,9 +43,6 @@ class Drift(Forecast):
         change = known_mean(history[:, lag:] - history[:, :-lag])
         cycles, phases = np.divmod(np.arange(cutoffs.panel.horizon), lag)
         return history[:, phases - lag] + change[:, None] * (cycles + 1)
-
-
-DRIFT_FAMILY = local_family(Drift, reading_seconds)
 
 
 @dataclass
@@ -74,12 +67,6 @@ class Average(Forecast):
         return typical[:, np.arange(cutoffs.panel.horizon) % lag]
 
 
-AVERAGE_FAMILY = local_family(Average, reading_seconds)
-
-
-CONTEXT = 400
-
-
 @dataclass
 class Croston(Forecast):
     """Smooths the size of demands, and either the wait between them or (TSB) their chance."""
@@ -87,7 +74,7 @@ class Croston(Forecast):
     method: str = "tsb"
     alpha: float = 0.1
     beta: float = 0.1
-    max_context: int = CONTEXT
+    max_context: int = CROSTON_CONTEXT
 
     def forecast(self, cutoffs: Cutoffs) -> np.ndarray:
         length = min(self.max_context, int(cutoffs.lengths.max()))
@@ -111,6 +98,10 @@ def _reason_unsupported(shape: PanelShape) -> str | None:
     return "it is for series with many zeros" if shape.zero_share < 0.05 else None
 
 
+NAIVE_FAMILY = local_family(Naive, reading_seconds)
+SEASONAL_NAIVE_FAMILY = local_family(SeasonalNaive, reading_seconds)
+DRIFT_FAMILY = local_family(Drift, reading_seconds)
+AVERAGE_FAMILY = local_family(Average, reading_seconds)
 CROSTON_FAMILY = local_family(
-    Croston, lambda shape, params: 0.01 + 4e-8 * shape.cells(CONTEXT), _reason_unsupported
+    Croston, lambda shape, config: 0.01 + 4e-8 * shape.cells(CROSTON_CONTEXT), _reason_unsupported
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families import Params
+from automl.families import TrialConfig
 from automl.families.forecasting import Forecast, PanelShape, local_family
 from automl.features.lags import LOG_KNEE
 from automl.timeseries.panel import Cutoffs, known_mean
@@ -65,7 +65,7 @@ class Regression(Forecast):
         return knee * np.sinh(np.clip(forecasts, low - self.log_reach, high + self.log_reach))
 
     def _design(self, cutoffs: Cutoffs, length: int, reach: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The columns, (origins, steps, columns), and each one's ridge penalty."""
+        """The columns, (cutoffs, steps, columns), and each one's ridge penalty."""
         panel, count = cutoffs.panel, len(cutoffs)
         steps = np.arange(-length, panel.horizon)
         time = (steps / reach)[:, :, None]
@@ -75,8 +75,8 @@ class Regression(Forecast):
         for season in sorted(panel.seasons):
             # A year of days or weeks is not a whole number of them.
             period = {52: 52.18, 260: 260.9, 364: 365.25}.get(season, season)
-            most = min(season // 2, self.max_harmonics * (2 if season == 7 * earlier > 7 else 1))
-            harmonics = np.arange(1, most + 1)
+            limit = self.max_harmonics * (2 if season == 7 * earlier > 7 else 1)
+            harmonics = np.arange(1, min(season // 2, limit) + 1)
             angles = 2 * np.pi * steps[:, None] * harmonics / period
             waves = np.hstack([np.sin(angles), np.cos(angles)]) / np.tile(harmonics, 2) ** 0.5
             blocks.append((waves * (reach >= 1.5 * season)[:, :, None], self.penalty * 0.5))
@@ -114,7 +114,7 @@ def _context(seasons: tuple[int, ...], horizon: int, longest: int = LONGEST_CONT
     return min(max(8 * seasons[0], 4 * max(seasons), 6 * horizon, 60), longest)
 
 
-def _seconds(shape: PanelShape, params: Params) -> float:
+def _seconds(shape: PanelShape, config: TrialConfig) -> float:
     columns = 8 + 3 * shape.columns + sum(min(m, 3 * MAX_HARMONICS) for m in shape.seasons)
     cells = shape.cells(_context(shape.seasons, shape.outputs))
     return 0.02 + cells * (columns * (1e-8 + 1e-10 * columns) + 4e-9 * shape.outputs)

@@ -1,10 +1,10 @@
 """The families for classification and regression, and the fold that each one learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from automl.families import Predictor, Stage
+from automl.families import FeatureParams, Predictor, Stage
 from automl.features.matrix import Features
 
 
@@ -24,7 +24,7 @@ class Fold:
     seed: int
     threads: int = 1
     monotone: np.ndarray | None = None
-    crosses: int = 0  # how many of the last columns are arithmetic on the others
+    feature_params: FeatureParams = field(default_factory=FeatureParams)
 
     def targets(self) -> np.ndarray:
         """The target as a matrix that looks like perfect predictions."""
@@ -39,8 +39,8 @@ class Fold:
         return counts / counts.sum()
 
     def target_scale(self) -> tuple[float, float]:
-        """The centre and spread that standardise a numeric target."""
-        return float(self.y.mean()), float(self.y.std()) or 1.0
+        """The centre and spread that standardise a numeric target, and leave classes alone."""
+        return (0.0, 1.0) if self.classes else (float(self.y.mean()), float(self.y.std()) or 1.0)
 
     def stage(self, predictor: Predictor) -> Stage:
         return Stage(predictor.predict(self.valid), lambda: predictor)

@@ -44,5 +44,5 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 
 
 BASELINE_FAMILY = Family(
-    fit, lambda shape, params: shape.rows * 1e-7, monotone=True, reads_columns=False
+    fit, lambda shape, config: shape.rows * 1e-7, monotone=True, reads_columns=False
 )

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from automl.families import Params, Predictor, Shape
+from automl.families import Family, Params, Predictor, Shape, TrialConfig
 from automl.families.tabular import Fold
 
-# Rounds times the rate. A target without noise would otherwise grow a model without end.
-MAX_TRAVEL = 160
+# A target without noise would otherwise grow a model without end.
+MAX_ROUNDS_TIMES_RATE = 160
 MAX_STAGE_CELLS = 4e8
 MAX_LEARNING_RATE = 0.25
 MIN_SAMPLE_ROWS, AMPLE_ROWS, HUGE_ROWS = 20_000, 200_000, 1_000_000
 # No higher rate shortens this, and no deadline can stop it.
 BINNING_SECONDS_PER_CELL = 8e-8
-# On small tables a slower rate measures no better. The least rate only bounds the cost.
+# On small tables a slower rate measures no better. The minimum rate only bounds the cost.
 SLOWER_FROM_ROWS, SLOWER_FROM_RATE = 8000, 0.04
 
 
@@ -34,7 +35,7 @@ def stage_rounds(cells: int, learning_rate: float) -> Iterator[int]:
     longest = max(1, int(MAX_STAGE_CELLS / cells))
     shortest = max(2, round(0.4 / learning_rate))
     done = 0
-    while done < MAX_TRAVEL / learning_rate:
+    while done < MAX_ROUNDS_TIMES_RATE / learning_rate:
         rounds = min(max(shortest, done // 12), longest)
         done += rounds
         yield rounds
@@ -58,11 +59,11 @@ def outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np
     return scores.reshape(-1, classes) if classes else offset + scale * scores.reshape(-1, 1)
 
 
-def seconds(shape: Shape, params: Params) -> float:
-    rows = min(shape.rows, params.get("max_rows") or shape.rows)
-    columns = min(shape.columns, params.get("top_columns") or shape.columns)
-    columns += 2 * min(columns, 8) * params.get("value_encoding", 0)
-    columns += params.get("crosses", 0) // 2 + 2 * params.get("category_pairs", 0)
+def seconds(shape: Shape, config: TrialConfig) -> float:
+    params, features = config.model, config.features
+    rows, columns = config.rows(shape), config.columns(shape)
+    columns += 2 * min(columns, 8) * features.value_encoding
+    columns += features.crosses // 2 + 2 * features.category_pairs
     leaves = min(params.get("num_leaves", 64), rows / params.get("min_data_in_leaf", 10))
     rounds = 14 / params["learning_rate"] * (2 if params.get("extra_trees") else 1)
     trees = rounds * (shape.outputs * 0.6 if shape.outputs > 2 else 1)
@@ -80,10 +81,16 @@ def slower(shape: Shape, params: Params) -> Params:
 def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
     """Learn at a higher rate and, if that is not enough or the table is huge, from a sample."""
     rate = max(params["learning_rate"], min(params["learning_rate"] * speed_up, MAX_LEARNING_RATE))
-    hurried = {**params, "learning_rate": float(f"{rate:.2g}")}
-    needed = seconds(shape, hurried) + shape.rows * shape.columns * BINNING_SECONDS_PER_CELL
-    rows = int(shape.rows * seconds(shape, params) / speed_up / needed)
+    faster = {**params, "learning_rate": float(f"{rate:.2g}")}
+    before, after = (seconds(shape, TrialConfig.parse(each)) for each in (params, faster))
+    needed = after + shape.rows * shape.columns * BINNING_SECONDS_PER_CELL
+    rows = int(shape.rows * before / speed_up / needed)
     # Until rows are ample, stopping halfway costs less than losing half of them.
     rows = max(rows, min(2 * rows, AMPLE_ROWS))
     rows = max(rows, HUGE_ROWS if rate < MAX_LEARNING_RATE else MIN_SAMPLE_ROWS)
-    return hurried | {"max_rows": rows} if rows < shape.rows else hurried
+    return faster | {"max_rows": rows} if rows < shape.rows else faster
+
+
+family = partial(
+    Family, seconds=seconds, scale_to_budget=scale_to_budget, slower=slower, stoppable=True
+)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Stage, softmax
+from automl.families import Params, Predictor, Stage, softmax
 from automl.families.tabular import Fold, boosting
 from automl.features.matrix import Features
 
@@ -48,20 +48,16 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     import catboost
 
     loss = {0: "RMSE", 2: "Logloss"}.get(fold.classes, "MultiClass")
-    native: dict[str, Any] = {"loss_function": loss}
-    native |= {name: params[name] for name in ("learning_rate", "depth", "l2_leaf_reg", "rsm")}
-    native |= {
-        "thread_count": fold.threads,
-        "logging_level": "Silent",
-        "allow_writing_files": False,
-    }
+    native = {name: params[name] for name in ("learning_rate", "depth", "l2_leaf_reg", "rsm")}
+    native |= {"loss_function": loss, "thread_count": fold.threads}
+    native |= {"logging_level": "Silent", "allow_writing_files": False}
     y, offset, scale = boosting.standard_target(fold, "squared")
     x, weights = fold.x, fold.weights
     if fold.classes and len(absent := np.setdiff1d(np.arange(fold.classes), y)):
         # CatBoost has no output for a class without rows, so each gets one that weighs nothing.
         weights = np.append(np.ones(len(y)) if weights is None else weights, 0 * absent + 1e-6)
         x, y = x.take(np.append(np.arange(len(y)), 0 * absent)), np.append(y, absent)
-    pool = catboost.Candidates(x.values.view(), y, weight=weights, thread_count=fold.threads)
+    pool = catboost.Pool(x.values.view(), y, weight=weights, thread_count=fold.threads)
 
     def freeze(parts: list[Any]) -> Predictor:
         with tempfile.TemporaryDirectory() as folder:
@@ -80,12 +76,9 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         yield Stage(_outputs(validated, fold.classes, offset, scale), partial(freeze, list(parts)))
 
 
-CATBOOST_FAMILY = Family(
+CATBOOST_FAMILY = boosting.family(
     fit,
-    lambda shape, params: 3 * boosting.seconds(shape, params),
-    scale_to_budget=boosting.scale_to_budget,
-    slower=boosting.slower,
+    seconds=lambda shape, config: 3 * boosting.seconds(shape, config),
     patience=2,
-    stoppable=True,
     needs=("boosters", "catboost"),
 )

@@ -1,4 +1,4 @@
-"""Makes a family of any scikit-learn estimator."""
+"""The family of a user's own scikit-learn estimator."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold
 from automl.features.design import Design
 from automl.features.matrix import Features
@@ -54,10 +54,9 @@ def _fit(template: Any, fold: Fold, params: Params) -> Iterator[Stage]:
     from sklearn.base import clone
 
     estimator = clone(template)
-    own = estimator.get_params()
-    if own.get("random_state", 0) is None:
+    if estimator.get_params().get("random_state", 0) is None:
         estimator.set_params(random_state=fold.seed)
-    estimator.set_params(**{name: value for name, value in params.items() if name in own})
+    estimator.set_params(**params)
     design = Design.fit(fold.x, squash=False)
     weights = {} if fold.weights is None else {"sample_weight": fold.weights}
     if weights and hasattr(estimator, "steps"):  # a pipeline wants to be told whose they are
@@ -69,7 +68,7 @@ def _fit(template: Any, fold: Fold, params: Params) -> Iterator[Stage]:
     )
 
 
-def _seconds(shape: Shape, params: Params) -> float:
+def _seconds(shape: Shape, config: TrialConfig) -> float:
     return 0.01 + shape.rows * shape.columns * 1e-7
 
 

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from automl.families import Family, Params, Shape, Stage, best_scale, softmax
+from automl.families import Family, Params, Shape, Stage, TrialConfig, best_scale, softmax
 from automl.families.tabular import Fold
 from automl.families.tabular.kernels import KernelModel, secret_generator, synthetic_centres
-from automl.features.design import Design, in_blocks, squared_distances
+from automl.features.design import Design, squared_distances
 from automl.features.matrix import Features
 
 MAX_STAGES = 5
@@ -34,15 +34,14 @@ class KernelRidge(KernelModel):
     weights: np.ndarray
     bias: np.ndarray
 
-    def predict(self, inputs: Features) -> np.ndarray:
-        return self.predict_with(inputs, self.precise_vectors)
+    def predict(self, inputs: Features, in_float32: bool = False) -> np.ndarray:
+        vectors = self.vectors if in_float32 else self.precise_vectors
 
-    def predict_with(self, inputs: Features, vectors: np.ndarray) -> np.ndarray:
-        def score(values: np.ndarray) -> np.ndarray:
-            points = (self.design.apply(values) @ self.stretch).astype(vectors.dtype)
+        def score(x: np.ndarray) -> np.ndarray:
+            points = (x @ self.stretch).astype(vectors.dtype)
             return _kernel(_distances(points, vectors), self.smooth) @ self.weights + self.bias
 
-        scores = in_blocks(score, inputs.values, 8 * len(vectors))
+        scores = self.design.score(score, inputs, 8 * len(vectors))
         return softmax(scores) if len(self.bias) > 1 else scores
 
 
@@ -129,7 +128,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     design = Design.fit(fold.x, ramps=params["ramps"])
     order = np.random.default_rng(fold.seed).permutation(len(fold.x))
     x, smooth = design.apply(fold.x.values[order]), params["smooth"]
-    offset, scale = fold.mean_target(), 1.0 if fold.classes else fold.target_scale()[1]
+    offset, scale = fold.mean_target(), fold.target_scale()[1]
     targets = ((fold.targets()[order] - offset) / scale).astype(np.float32)
     # The scores of two classes mirror each other, so one is solved for.
     signs = np.array([-1, 1] if fold.classes == 2 else [1])
@@ -150,14 +149,13 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
             bias = scale * offset
         scaled = (scale * signs * weights).astype(np.float32)
         model = KernelRidge(design, centres, stretch, smooth, scaled, bias, are_rows=False)
-        yield Stage(model.predict_with(fold.valid, centres), lambda model=model: model)  # type: ignore[misc]
+        yield Stage(model.predict(fold.valid, in_float32=True), lambda model=model: model)  # type: ignore[misc]
         products = _gradient_products(centres, weights, smooth)
         stretch = _stretch_from(stretch @ products @ stretch.T, params)
 
 
-def seconds(shape: Shape, params: Params) -> float:
-    rows = min(shape.rows, params["max_rows"])
-    columns = min(shape.columns, params.get("top_columns") or shape.columns)
+def seconds(shape: Shape, config: TrialConfig) -> float:
+    params, rows, columns = config.model, config.rows(shape), config.columns(shape)
     per_pair = 1.5e-9 + columns * (1 + params["ramps"]) * 5e-11
     solving = rows**3 * 3e-12 + rows**2 * 5e-9
     per_stage = 0.003 + solving + rows * (1.5 * rows + shape.rows / 4) * per_pair
@@ -165,7 +163,7 @@ def seconds(shape: Shape, params: Params) -> float:
 
 
 def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
-    rows = min(shape.rows, params["max_rows"]) / (1.1 * speed_up) ** 0.5
+    rows = TrialConfig.parse(params).rows(shape) / (1.1 * speed_up) ** 0.5
     return {**params, "max_rows": max(int(round(rows, -2)), MIN_SAMPLE_ROWS)}
 
 

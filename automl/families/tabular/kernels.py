@@ -8,14 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage, best_scale, softmax
+from automl.families import (
+    Family,
+    Params,
+    Predictor,
+    Shape,
+    Stage,
+    TrialConfig,
+    best_scale,
+    softmax,
+)
 from automl.families.tabular import Fold
-from automl.features.design import Design, in_blocks, squared_distances
+from automl.features.design import Design, squared_distances
 from automl.features.matrix import Features
 
 # How far a centre moves along the lines from its row to the nearest two other rows.
 _STEPS = np.array([0.4, -0.15])
 _BLOCK_ROWS = 64
+_MAX_ITERATIONS_PER_ROW = 10
+_JITTER = 1e-4
 
 
 @dataclass
@@ -66,10 +77,6 @@ def synthetic_centres(points: np.ndarray, random: np.random.Generator) -> np.nda
     return (points + moves).astype(points.dtype)
 
 
-_MAX_ITERATIONS_PER_ROW = 10
-_JITTER = 1e-4
-
-
 @dataclass
 class SupportVectors(KernelModel):
     """Scores are `exp(-gamma * distances²) @ weights + bias`; classes take their softmax."""
@@ -79,11 +86,11 @@ class SupportVectors(KernelModel):
     bias: np.ndarray
 
     def predict(self, inputs: Features) -> np.ndarray:
-        def score(values: np.ndarray) -> np.ndarray:
-            squared = squared_distances(self.design.apply(values), self.precise_vectors)
+        def score(x: np.ndarray) -> np.ndarray:
+            squared = squared_distances(x, self.precise_vectors)
             return _kernel(squared, self.gamma) @ self.weights + self.bias
 
-        scores = in_blocks(score, inputs.values, 8 * len(self.vectors))
+        scores = self.design.score(score, inputs, 8 * len(self.vectors))
         return softmax(scores) if len(self.bias) > 1 else scores
 
 
@@ -166,9 +173,9 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     yield fold.stage(SupportVectors(design, centres, gamma, weights, bias, are_rows=False))
 
 
-def seconds(shape: Shape, params: Params) -> float:
-    rows = min(shape.rows, params["max_rows"])
-    solving = rows**2 * (1e-8 + 4e-9 * shape.outputs**0.7 * params["cost"] ** 0.4)
+def seconds(shape: Shape, config: TrialConfig) -> float:
+    rows = config.rows(shape)
+    solving = rows**2 * (1e-8 + 4e-9 * shape.outputs**0.7 * config.model["cost"] ** 0.4)
     return 0.01 + solving + (rows + shape.rows / 4) * rows * (3e-9 + shape.columns * 1e-10)
 
 

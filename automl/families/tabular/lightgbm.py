@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families import Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold, boosting
 from automl.features.matrix import Features
 from automl.storage.archive import Component
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 QUIET_AND_REPEATABLE: dict[str, Any] = {"verbose": -1, "metric": "None", "deterministic": True}
 _OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
-_ROWS_OF_THE_STARTS = 20_000
+_PORTFOLIO_ROWS = 20_000  # the table size that the portfolio's `num_leaves` suit
 _USUAL_LEAVES = 31
 _MANY_LEVELS = 64
 _BINS_OF_CROSSES = 47  # they are many, and time goes with the number of bins
@@ -42,9 +42,13 @@ class Booster(Component):
 
 
 def boost(
-    native_params: dict[str, Any], dataset: "lightgbm.Dataset", valid: np.ndarray | None = None
-) -> Iterator[tuple["lightgbm.Booster", np.ndarray, Callable[[], Booster]]]:
-    """Train in stages. Yields the live booster, its predictions for `valid`, and its freezer."""
+    native_params: dict[str, Any],
+    dataset: "lightgbm.Dataset",
+    valid: np.ndarray,
+    wrap: Callable[[Booster], Predictor],
+    max_rounds: float = np.inf,
+) -> Iterator[Stage]:
+    """Train in stages, with LightGBM's own predictions for `valid`. `wrap` makes the models."""
     import lightgbm
 
     # Left to choose between row-wise and column-wise histograms, LightGBM times both.
@@ -55,7 +59,7 @@ def boost(
         raise ValueError("a parameter holds text that is not a value")
     dataset.params = (dataset.params or {}) | native_params
     booster = lightgbm.Booster(native_params, dataset)
-    if valid is not None and len(valid):
+    if len(valid):
         booster.add_valid(
             dataset.create_valid(valid, np.zeros(len(valid)), params=native_params), ""
         )
@@ -66,15 +70,15 @@ def boost(
         predictions = scores.copy()
         return []
 
-    def freeze(rounds: int) -> Booster:
-        return Booster(booster.model_to_string(num_iteration=rounds).encode())
+    def freeze(rounds: int) -> Predictor:
+        return wrap(Booster(booster.model_to_string(num_iteration=rounds).encode()))
 
     cells = dataset.num_data() * dataset.num_feature() * booster.num_model_per_iteration()
     for rounds in boosting.stage_rounds(cells, native_params.get("learning_rate", 0.1)):
         no_split = [booster.update() for _ in range(rounds)]
         booster.eval_valid(keep_predictions)
-        yield booster, predictions, partial(freeze, booster.current_iteration())
-        if all(no_split):
+        yield Stage(predictions, partial(freeze, booster.current_iteration()))
+        if all(no_split) or booster.current_iteration() >= max_rounds:
             return
 
 
@@ -93,18 +97,17 @@ class LightGBM(Predictor):
         )
 
 
-def task_params(fold: Fold, objective: str = "squared") -> dict[str, Any]:
+def _task_params(fold: Fold, objective: str) -> dict[str, Any]:
     common = {"num_threads": fold.threads, "seed": fold.seed}
     if fold.classes > 2:
         return common | {"objective": "multiclass", "num_class": fold.classes}
     return common | {"objective": "binary" if fold.classes else _OBJECTIVES[objective]}
 
 
-def _split_as_categories(levels: np.ndarray, params: Params) -> list[int]:
+def _split_as_categories(fold: Fold) -> list[int]:
     """Sets of many levels fit noise easily, so a trial that has their mean targets does without."""
-    most = _MANY_LEVELS if params.get("target_encoding") else np.inf
-    columns = np.flatnonzero((levels > 2) & (levels <= most))
-    return columns.tolist() if params["category_splits"] else []
+    max_levels = _MANY_LEVELS if fold.feature_params.target_encoding else np.inf
+    return np.flatnonzero((fold.x.levels > 2) & (fold.x.levels <= max_levels)).tolist()
 
 
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
@@ -112,13 +115,12 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 
     rows, columns = fold.x.values.shape
     objective = params.get("objective", "squared")
-    native = task_params(fold, objective) | {
+    column_sampling = "feature_fraction_bynode" if columns < 40 else "feature_fraction"
+    native = _task_params(fold, objective) | {
         "learning_rate": params["learning_rate"],
         "num_leaves": params["num_leaves"],
         "min_data_in_leaf": max(1, min(params["min_data_in_leaf"], rows // 16)),
-        "feature_fraction_bynode" if columns < 40 else "feature_fraction": params[
-            "feature_fraction"
-        ],
+        column_sampling: params["feature_fraction"],
         "bagging_fraction": params["bagging_fraction"],
         "bagging_freq": int(rows >= 20),
         "extra_trees": params["extra_trees"],
@@ -129,43 +131,34 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         "max_cat_to_onehot": 8,
         "bin_construct_sample_cnt": 50_000,
     }
-    if fold.crosses:
-        coarse = [min(params["max_bin"], _BINS_OF_CROSSES)] * fold.crosses
-        native["max_bin_by_feature"] = [params["max_bin"]] * (columns - fold.crosses) + coarse
+    if (arithmetic := fold.x.in_group("arithmetic")).any():
+        coarse = min(params["max_bin"], _BINS_OF_CROSSES)
+        native["max_bin_by_feature"] = np.where(arithmetic, coarse, params["max_bin"]).tolist()
     if fold.monotone is not None:
         native["monotone_constraints"] = np.pad(fold.monotone, (0, columns))[:columns].tolist()
     y, offset, scale = boosting.standard_target(fold, objective)
-    categories = _split_as_categories(fold.x.levels, params)
+    categories = _split_as_categories(fold) if params["category_splits"] else []
     dataset = lightgbm.Dataset(
         fold.x.values, y, weight=fold.weights, categorical_feature=categories
     )
-
-    def freeze(booster: Callable[[], Booster]) -> Predictor:
-        return LightGBM(booster(), fold.classes, offset, scale)
-
-    for _, scores, booster in boost(native, dataset, fold.valid.values):
-        yield Stage(boosting.outputs(scores, fold.classes, offset, scale), partial(freeze, booster))
+    wrap = partial(LightGBM, classes=fold.classes, offset=offset, scale=scale)
+    for stage in boost(native, dataset, fold.valid.values, wrap):
+        yield Stage(boosting.outputs(stage.predictions, fold.classes, offset, scale), stage.freeze)
 
 
 def scale_to_data(shape: Shape, params: Params) -> Params:
-    growth = max(1, shape.rows / _ROWS_OF_THE_STARTS) ** 0.5
+    growth = max(1, shape.rows / _PORTFOLIO_ROWS) ** 0.5
     return {**params, "num_leaves": min(round(params["num_leaves"] * growth), 255)}
 
 
 def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
     """A sample gets the smaller trees that suit it."""
-    hurried = boosting.scale_to_budget(shape, params, speed_up)
+    faster = boosting.scale_to_budget(shape, params, speed_up)
     leaves = params["num_leaves"]
-    suited = round(leaves * (hurried.get("max_rows", shape.rows) / shape.rows) ** 0.5)
-    return {**hurried, "num_leaves": max(suited, min(leaves, _USUAL_LEAVES))}
+    suited = round(leaves * (TrialConfig.parse(faster).rows(shape) / shape.rows) ** 0.5)
+    return {**faster, "num_leaves": max(suited, min(leaves, _USUAL_LEAVES))}
 
 
-LIGHTGBM_FAMILY = Family(
-    fit,
-    boosting.seconds,
-    scale_to_budget=scale_to_budget,
-    slower=boosting.slower,
-    scale_to_data=scale_to_data,
-    stoppable=True,
-    monotone=True,
+LIGHTGBM_FAMILY = boosting.family(
+    fit, scale_to_budget=scale_to_budget, scale_to_data=scale_to_data, monotone=True
 )

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage, softmax
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig, softmax
 from automl.families.tabular import Fold
-from automl.features.design import Design, in_blocks
+from automl.features.design import Design
 from automl.features.matrix import Features
 
 # The score of a class that the training rows lack.
@@ -27,17 +27,14 @@ class Linear(Predictor):
     bias: np.ndarray
 
     def predict(self, inputs: Features) -> np.ndarray:
-        scores = self.bias + in_blocks(
-            lambda values: self.design.apply(values) @ self.weights,
-            inputs.values,
-            self.design.width,
-        )
+        scores = self.design.score(lambda x: x @ self.weights, inputs, self.design.width)
+        scores += self.bias
         if self.text_weights is not None:
             scores += inputs.text @ self.text_weights
         return softmax(scores) if len(self.bias) > 1 else scores
 
 
-def class_scores(learner: Any, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def _class_scores(learner: Any, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """A scikit-learn linear classifier's weights and bias, with one column for every class."""
     weights = np.zeros((learner.coef_.shape[1], classes))
     bias = np.full(classes, ABSENT_CLASS_SCORE)
@@ -55,11 +52,8 @@ def _learner(fold: Fold, params: Params) -> Any:
     if algorithm == "sgd":
         # Not `average=True`: under a strong penalty, that ranks rows worse than chance.
         options = mixed | {"penalty": "elasticnet", "random_state": fold.seed}
-        options |= {
-            "max_iter": 10 + 200_000 // len(fold.x),
-            "learning_rate": "invscaling",
-            "power_t": 0.3,
-        }
+        options |= {"learning_rate": "invscaling", "power_t": 0.3}
+        options["max_iter"] = 10 + 200_000 // len(fold.x)
         if fold.classes:
             return linear_model.SGDClassifier("log_loss", eta0=0.1, **options)
         return linear_model.SGDRegressor("huber", epsilon=1.0, eta0=0.02, **options)
@@ -92,25 +86,21 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
 
         gains = _term_gains(fold)
         x = sparse.hstack([sparse.csr_matrix(x), fold.x.text @ sparse.diags(gains)], format="csr")
-    learner = _learner(fold, params)
+    offset, scale = fold.target_scale()
+    y = fold.y if fold.classes else (fold.y - offset) / scale
+    learner = _learner(fold, params).fit(x, y, sample_weight=fold.weights)
     if fold.classes:
-        weights, bias = class_scores(
-            learner.fit(x, fold.y, sample_weight=fold.weights), fold.classes
-        )
+        weights, bias = _class_scores(learner, fold.classes)
     else:
-        offset, scale = fold.target_scale()
-        learner.fit(x, (fold.y - offset) / scale, sample_weight=fold.weights)
-        weights, bias = (
-            scale * learner.coef_[:, None],
-            offset + scale * np.ravel(learner.intercept_),
-        )
+        weights = scale * learner.coef_[:, None]
+        bias = offset + scale * np.ravel(learner.intercept_)
     del x
     text_weights = None if fold.x.text is None else weights[design.width :] * gains[:, None]
     yield fold.stage(Linear(design, weights[: design.width], text_weights, bias))
 
 
-def seconds(shape: Shape, params: Params) -> float:
-    columns = min(shape.columns, params.get("top_columns") or shape.columns)
+def seconds(shape: Shape, config: TrialConfig) -> float:
+    params, columns = config.model, config.columns(shape)
     cells = shape.rows * min(columns * (3 + params["ramps"]), columns + 300) + 3 * shape.text_terms
     slowness = 1 if params["algorithm"] == "l2" else 4
     return 0.01 + cells * 3e-8 * slowness * shape.outputs**0.6

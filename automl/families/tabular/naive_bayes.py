@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage, softmax
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig, softmax
 from automl.families.tabular import Fold
-from automl.features.design import Design, in_blocks
+from automl.features.design import Design
 from automl.features.matrix import MIN_SHARED_ROWS, Features
 
 
@@ -22,11 +22,10 @@ class NaiveBayes(Predictor):
     bias: np.ndarray
 
     def predict(self, inputs: Features) -> np.ndarray:
-        def score(values: np.ndarray) -> np.ndarray:
-            x = self.design.apply(values)
+        def score(x: np.ndarray) -> np.ndarray:
             return np.square(x) @ self.squares + x @ self.weights + self.bias
 
-        scores = in_blocks(score, inputs.values, self.design.width)
+        scores = self.design.score(score, inputs, self.design.width)
         if self.text_weights is not None:
             scores += inputs.text @ self.text_weights
         return softmax(scores)
@@ -53,7 +52,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     yield fold.stage(NaiveBayes(design, -0.5 / variances, means / variances, text_weights, bias))
 
 
-def seconds(shape: Shape, params: Params) -> float:
+def seconds(shape: Shape, config: TrialConfig) -> float:
     return 0.003 + (3 * shape.rows * shape.columns + shape.text_terms) * 1e-8
 
 

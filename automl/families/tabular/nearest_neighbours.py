@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold
-from automl.features.design import Design, in_blocks, squared_distances
+from automl.features.design import Design, squared_distances
 from automl.features.matrix import Features
 
 # Beyond the last neighbour by this much, so that rows at the same distance all count alike.
@@ -31,21 +31,18 @@ class Neighbours(Predictor):
     prior: np.ndarray
     tie_margin: float = TIE_MARGIN
     prior_share: float = PRIOR_SHARE
-
-    @property
-    def keeps_training_rows(self) -> bool:
-        return True
+    keeps_training_rows = True
 
     @cached_property
     def _precise_rows(self) -> np.ndarray:
         return self.rows.astype(np.float64)
 
     def predict(self, inputs: Features) -> np.ndarray:
-        means = in_blocks(self._neighbourhood_means, inputs.values, 8 * len(self.rows))
+        means = self.design.score(self._neighbourhood_means, inputs, 8 * len(self.rows))
         return means + self.prior_share * (self.prior - means) if len(self.prior) > 1 else means
 
-    def _neighbourhood_means(self, values: np.ndarray) -> np.ndarray:
-        distances = squared_distances(self.design.apply(values), self._precise_rows)
+    def _neighbourhood_means(self, x: np.ndarray) -> np.ndarray:
+        distances = squared_distances(x, self._precise_rows)
         reach = np.partition(distances, self.count, axis=1)[:, self.count, None] + self.tie_margin
         closeness = np.subtract(reach, distances, out=distances)
         sums = np.maximum(closeness, 0, out=closeness) @ self.totals
@@ -61,8 +58,8 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     yield fold.stage(Neighbours(design, rows, totals, count, fold.mean_target()))
 
 
-def seconds(shape: Shape, params: Params) -> float:
-    pairs = min(shape.rows, params["max_rows"]) * shape.rows / 4
+def seconds(shape: Shape, config: TrialConfig) -> float:
+    pairs = config.rows(shape) * shape.rows / 4
     return 0.005 + pairs * (4e-9 + shape.columns * 1e-10)
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage, softmax
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig, softmax
 from automl.families.tabular import Fold
 from automl.features.design import Design, in_blocks
 from automl.features.matrix import Features
@@ -17,6 +17,15 @@ from automl.storage.archive import Component
 MOMENTUM = 0.9
 VARIANCE_MEMORY = 0.99
 MAX_ROTATED_SIZE = 400
+MAX_INPUT_CELLS = 2**26
+MAX_EPOCHS = 400
+MAX_STAGE_OPERATIONS = 1.5e10
+WARM_UP_STEPS = 20
+# The running average gives the last 1 / AVERAGE_POWER of the steps most of its weight. It acts
+# like a decaying learning rate without knowing when training will be stopped.
+AVERAGE_POWER = 6
+
+Loss = Literal["squared", "absolute", "log"]
 
 
 class SOAP:
@@ -70,15 +79,6 @@ class SOAP:
             self.mean = turn @ self.mean
             self.variance = (turn * turn) @ self.variance
         self.basis = basis
-
-
-Loss = Literal["squared", "absolute", "log"]
-MAX_EPOCHS = 400
-MAX_STAGE_OPERATIONS = 1.5e10
-WARM_UP_STEPS = 20
-# The running average gives the last 1 / AVERAGE_POWER of the steps most of its weight. It acts
-# like a decaying learning rate without knowing when training will be stopped.
-AVERAGE_POWER = 6
 
 
 @dataclass
@@ -229,9 +229,6 @@ def _gradients(
     return gradients[::-1]
 
 
-MAX_INPUT_CELLS = 2**26
-
-
 @dataclass
 class NeuralNetwork(Predictor):
     design: Design
@@ -240,10 +237,7 @@ class NeuralNetwork(Predictor):
     scale: float
 
     def predict(self, inputs: Features) -> np.ndarray:
-        def predict_block(values: np.ndarray) -> np.ndarray:
-            return self.from_design(self.design.apply(values))
-
-        return in_blocks(predict_block, inputs.values, 8 * max(self.network.layers[0].shape))
+        return self.design.score(self.from_design, inputs, 8 * max(self.network.layers[0].shape))
 
     def from_design(self, x: np.ndarray) -> np.ndarray:
         scores = self.network.forward(x).astype(np.float64, copy=False)
@@ -252,7 +246,7 @@ class NeuralNetwork(Predictor):
 
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     design = Design.fit(fold.x, ramps=params["ramps"])
-    offset, scale = (0.0, 1.0) if fold.classes else fold.target_scale()
+    offset, scale = fold.target_scale()
     rows = slice(None, None, len(fold.x) * design.width // MAX_INPUT_CELLS + 1)
     valid = design.apply(fold.valid.values, np.float32)
     for network in train_network(
@@ -267,10 +261,9 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         yield Stage(in_blocks(freeze().from_design, valid, 8 * params["width"]), freeze)
 
 
-def seconds(shape: Shape, params: Params) -> float:
-    width = params["width"]
-    columns = min(shape.columns, params.get("top_columns") or shape.columns)
-    columns += params.get("crosses", 0) / 2
+def seconds(shape: Shape, config: TrialConfig) -> float:
+    params, width = config.model, config.model["width"]
+    columns = config.columns(shape) + config.features.crosses / 2
     weights = (columns * (2 + params["ramps"] / 2) + (params["depth"] - 1) * width) * width
     steps = 150 + 5 * shape.rows**0.5
     return steps * (1.5e-4 + weights * (batch_size(shape.rows) + 1.5 * width) * 1e-10)

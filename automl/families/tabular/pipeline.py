@@ -1,4 +1,4 @@
-"""Wraps a family's fit in the steps that a trial's parameters ask for."""
+"""The feature pipeline: the steps that a trial's feature parameters put before its learner."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -69,30 +69,27 @@ def crossable_columns(x: Features) -> np.ndarray:
 
 
 def fit_pipeline(family: Family, fold: Fold, params: Params, memo: Memo) -> Iterator[Stage]:
-    """`memo` keeps, between trials on the same training rows, what does not depend on `params`."""
-    fold, chain = _add_features(family, fold, params, memo)
+    """`memo` keeps what all trials on the same training rows have in common."""
+    fold, steps = _add_features(family, fold, memo)
     log_range, log_shift = None, 0.0
-    if params.get("balance_classes"):
+    if fold.feature_params.balance_classes:
         weights = np.ones(len(fold.y)) if fold.weights is None else fold.weights
         weights = weights / (fold.mean_target()[fold.y] + 1e-12)
         fold = replace(fold, weights=weights / weights.mean())
-    if params.get("log_target"):
+    if fold.feature_params.log_target:
         log_shift = 0.0 if fold.y.min() > 0 else 0.05 * float(fold.y.mean()) or 1.0
         fold = replace(fold, y=np.log(fold.y + log_shift))
         log_range = float(fold.y.min() - (0 if log_shift else 1)), float(fold.y.max() + 1)
 
-    def freeze(stage: Callable[[], Predictor]) -> Predictor:
-        return Pipeline(chain, stage(), log_range, log_shift) if chain or log_range else stage()
+    def wrap(model: Predictor) -> Predictor:
+        return Pipeline(steps, model, log_range, log_shift) if steps or log_range else model
 
     for stage in family.fit(fold, params):
-        predictions = _undo_log(stage.predictions, log_range, log_shift)
-        yield Stage(predictions, partial(freeze, stage.freeze))
+        yield stage.wrapped(_undo_log(stage.predictions, log_range, log_shift), wrap)
 
 
-def _add_features(
-    family: Family, fold: Fold, params: Params, memo: Memo
-) -> tuple[Fold, list[Step]]:
-    plain, chain = fold, []
+def _add_features(family: Family, fold: Fold, memo: Memo) -> tuple[Fold, list[Step]]:
+    plain, wanted, steps = fold, fold.feature_params, []
     width = len(plain.x.levels)
 
     def remembered(key: str, compute: Callable[[Fold], Any]) -> Any:
@@ -106,39 +103,37 @@ def _add_features(
         ranking = remembered("ranking", rank_columns)
         return ranking[np.isin(ranking, columns)][:count]
 
-    def add(step: Step, own_columns: np.ndarray | None = None) -> None:
+    def add(step: Step, out_of_fold: np.ndarray | None = None) -> None:
         nonlocal fold
-        x = (
-            step.apply(fold.x)
-            if own_columns is None
-            else interactions.with_columns(fold.x, own_columns)
-        )
-        fold = replace(fold, x=x, valid=step.apply(fold.valid))
-        chain.append(step)
+        valid = step.apply(fold.valid)
+        if out_of_fold is None:
+            x = step.apply(fold.x)
+        else:
+            x = fold.x.with_columns(out_of_fold, valid.added[-1])
+        fold = replace(fold, x=x, valid=valid)
+        steps.append(step)
 
     if fold.x.text is not None and not family.reads_text:
         add(*remembered("text", interactions.fit_text_score))
     encoded: list[Group] = []
-    if params.get("target_encoding"):
+    if wanted.target_encoding:
         encoded += [(int(j),) for j in best(encodable_categories(plain.x), MAX_ENCODED_CATEGORIES)]
-    if params.get("category_pairs"):
+    if wanted.category_pairs:
         columns = best(discrete_columns(plain.x), MAX_COMBINED_COLUMNS)
         found = remembered("groups", partial(find_groups, columns=columns))
-        encoded += found[: params["category_pairs"]]
+        encoded += found[: wanted.category_pairs]
     if encoded:
         add(*fit_group_means(plain, encoded))
-    if params.get("value_encoding") and len(columns := repeating_numbers(plain.x)):
+    if wanted.value_encoding and len(columns := repeating_numbers(plain.x)):
         add(*fit_means(plain, ValueMeans(best(columns, MAX_ENCODED_NUMBERS))))
-    if params.get("crosses"):
+    if wanted.crosses:
         columns = best(crossable_columns(plain.x), interactions.MAX_CROSSED_COLUMNS)
         if len(columns) > 1:
-            crosses = interactions.draw_crosses(columns, params["crosses"], fold.seed)
-            add(crosses)
-            fold = replace(fold, crosses=sum(len(left) for left, _ in crosses.pairs))
-    if 0 < params.get("top_columns", 0) < width:
-        kept = np.sort(best(np.arange(width), params["top_columns"]))
-        add(interactions.Selection(np.concatenate([kept, np.arange(width, len(fold.x.levels))])))
-    return fold, chain
+            add(interactions.draw_crosses(columns, wanted.crosses, fold.seed))
+    if 0 < wanted.top_columns < width:
+        kept = np.sort(best(np.arange(width), wanted.top_columns))
+        add(interactions.Selection(np.append(kept, np.flatnonzero(~fold.x.in_group("original")))))
+    return fold, steps
 
 
 def rank_columns(fold: Fold) -> np.ndarray:
@@ -152,13 +147,9 @@ def rank_columns(fold: Fold) -> np.ndarray:
     if fold.classes > 2:
         # One tree a round, on a random number for each class, instead of a tree for each class.
         y = np.random.default_rng(fold.seed).permutation(fold.classes)[fold.y[rows]]
-    params: dict[str, float] = {
-        "num_threads": fold.threads,
-        "seed": fold.seed,
-        "force_col_wise": True,
-    }
+    params = QUIET_AND_REPEATABLE | {"num_threads": fold.threads, "seed": fold.seed}
     params |= {"learning_rate": 0.15, "feature_fraction": 0.5, "max_bin": 31, "num_leaves": 24}
-    params |= {"min_data_in_leaf": 5}
+    params |= {"min_data_in_leaf": 5, "force_col_wise": True}
     dataset = lightgbm.Dataset(fold.x.values[rows], (y - y.mean()) / (y.std() or 1))
-    booster = lightgbm.train(QUIET_AND_REPEATABLE | params, dataset, 30)
+    booster = lightgbm.train(params, dataset, 30)
     return np.argsort(-booster.feature_importance("gain"), kind="stable")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage
+from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold
 from automl.features.design import in_blocks
 from automl.features.matrix import Features
@@ -98,10 +98,11 @@ def flatten(trees: Sequence[Any], present: np.ndarray, outputs: int) -> Trees:
     )
 
 
-def grow(
-    fold: Fold, params: Params, classifier: Any, regressor: Any, **options: Any
-) -> Iterator[Stage]:
-    """Grow a scikit-learn forest a few trees at a time."""
+def grow(kind: str, fold: Fold, params: Params, **options: Any) -> Iterator[Stage]:
+    """Grow scikit-learn's "RandomForest" or "ExtraTrees" a few trees at a time."""
+    from sklearn import ensemble
+
+    learner = getattr(ensemble, kind + ("Classifier" if fold.classes else "Regressor"))
     count = params.get("trees", 1)
     batch = max(1, min(count // _STAGES, 400_000 // len(fold.x)))
     min_leaf = max(params["min_samples_leaf"], len(fold.x) // (3 * MAX_LEAVES))
@@ -110,10 +111,11 @@ def grow(
     trees: list[Any] = []
     total = np.zeros((len(fold.valid), outputs))
     while len(trees) < count:
-        forest = (classifier if fold.classes else regressor)(
+        forest = learner(
             min(batch, count - len(trees)),
             min_samples_leaf=min(min_leaf, max(1, len(fold.x) // 10)),
             max_features=float(params.get("max_features", 1)),
+            max_depth=params.get("max_depth"),
             n_jobs=fold.threads,
             random_state=fold.seed + len(trees),
             **options,
@@ -124,37 +126,14 @@ def grow(
         yield Stage(total / len(trees), partial(flatten, list(trees), present, outputs))
 
 
-def seconds(shape: Shape, params: Params, per_split_cell: float) -> float:
-    columns = min(shape.columns, params.get("top_columns") or shape.columns)
-    columns = (columns + params.get("crosses", 0)) * params.get("max_features", 1) + 2
+def seconds(shape: Shape, config: TrialConfig, per_split_cell: float = 1.2e-8) -> float:
+    params = config.model
+    columns = (config.columns(shape) + config.features.crosses) * params.get("max_features", 1) + 2
     per_tree = 7e-4 + shape.rows * np.log2(shape.rows + 1) * columns * per_split_cell
     return 0.01 + params.get("trees", 1) * per_tree
 
 
-def _fit_decision_tree(fold: Fold, params: Params) -> Iterator[Stage]:
-    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-
-    # A forest of one tree that sees every row and column is a plain decision tree.
-    options = {"bootstrap": False, "max_depth": params["max_depth"]}
-    return grow(fold, params, RandomForestClassifier, RandomForestRegressor, **options)
-
-
-DECISION_TREE_FAMILY = Family(_fit_decision_tree, partial(seconds, per_split_cell=1.2e-8))
-
-
-def _fit_random_forest(fold: Fold, params: Params) -> Iterator[Stage]:
-    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-
-    return grow(fold, params, RandomForestClassifier, RandomForestRegressor)
-
-
-RANDOM_FOREST_FAMILY = Family(_fit_random_forest, partial(seconds, per_split_cell=1.2e-8))
-
-
-def _fit_extra_trees(fold: Fold, params: Params) -> Iterator[Stage]:
-    from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
-
-    return grow(fold, params, ExtraTreesClassifier, ExtraTreesRegressor)
-
-
-EXTRA_TREES_FAMILY = Family(_fit_extra_trees, partial(seconds, per_split_cell=5e-9))
+# A forest of one tree that sees every row and column is a plain decision tree.
+DECISION_TREE_FAMILY = Family(partial(grow, "RandomForest", bootstrap=False), seconds)
+RANDOM_FOREST_FAMILY = Family(partial(grow, "RandomForest"), seconds)
+EXTRA_TREES_FAMILY = Family(partial(grow, "ExtraTrees"), partial(seconds, per_split_cell=5e-9))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Stage
+from automl.families import Params, Predictor, Stage
 from automl.families.tabular import Fold, boosting
 from automl.features.matrix import Features
 
@@ -53,11 +53,4 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         yield Stage(predictions, partial(freeze, done))
 
 
-XGBOOST_FAMILY = Family(
-    fit,
-    boosting.seconds,
-    scale_to_budget=boosting.scale_to_budget,
-    slower=boosting.slower,
-    stoppable=True,
-    needs=("boosters", "xgboost"),
-)
+XGBOOST_FAMILY = boosting.family(fit, needs=("boosters", "xgboost"))
