@@ -10,7 +10,6 @@ from automl.execution.cross_validate import TrialResult, TrialSpec
 from automl.leaderboard.ranking import Status, TrialRecord
 from automl.search.events import TrialStarted
 from automl.search.scheduler import Scheduler
-from automl.tasks import FINER_FOLDS
 
 # How long past its deadline a sweep without a model goes on trying a user's estimators, and how
 # long it waits for the first worker that may try one.
@@ -74,14 +73,11 @@ class TrialQueue:
             return trial
 
     def _memory_estimate(self, trial: TrialSpec) -> float:
-        task, shape = self.scheduler.task, self.scheduler.task.shape
-        # A user's estimator may give these names another meaning.
-        params = {} if trial.family.custom else trial.params
-        rows = min(shape.rows, params.get("max_rows", shape.rows))
-        columns = shape.columns + (1 if shape.series else shape.outputs) + params.get("crosses", 0)
-        fold = rows * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
+        task, shape, config = self.scheduler.task, self.scheduler.task.shape, trial.config
+        columns = shape.columns + (1 if shape.series else shape.outputs) + config.features.crosses
+        fold = config.rows(shape) * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
         # Folds train side by side.
-        fits = len(task.fits(trial.family)) * (2 if params.get(FINER_FOLDS) else 1)
+        fits = len(task.fits(trial.family)) * (2 if config.finer_folds else 1)
         return max(fold * fits, self.peak_bytes.get(trial.family_name, 0))
 
     def _next(self, custom_allowed: bool) -> TrialSpec | None:

@@ -89,7 +89,7 @@ def test_reading_and_trials_keep_to_the_same_container_limit(version, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("cores", "options", "foreign", "on_ray"),
+    ("cores", "options", "custom", "on_ray"),
     [
         (2, {}, False, True),
         (2, {"time_budget": 30}, False, False),

@@ -70,6 +70,9 @@ class RecordedCandidates(Candidates):
         self.records.append(result.record)
         self.kept = [record for record in self.records if record.status == "ok"]
 
+    def write_journal(self, event):
+        pass
+
     def reweigh(self):
         costs, best = self.replay.costs, sorted(self.kept, key=lambda record: record.loss)
         self.replay.cpu_time += costs["weighing_seconds"]
