@@ -30,6 +30,8 @@ from automl.storage.run import Run
 _ONLY_FOR_SWEEPS = {"optuna", "plotly", "ray"}
 _TRUSTED_FILE = "trusted.automl"
 _OUTPUT_TYPES = {"b": "boolean", "i": "long", "f": "double", "M": "datetime"}
+_STATUS = {"ok": "FINISHED", "failed": "FAILED"}
+_MAX_PARAM_LENGTH = 500
 
 
 class _Pyfunc:
@@ -53,7 +55,7 @@ def write_pyfunc(model: Model, out: Path) -> None:
     from mlflow.exceptions import MlflowException
     from mlflow.pyfunc import save_model
 
-    custom = any(isinstance(part, Estimator) for part in components_in(model.ensemble))
+    custom = any(isinstance(each, Estimator) for each in components_in(model.ensemble))
     with (
         atomic_path(out, folder=True) as partial,
         tempfile.TemporaryDirectory() as scratch,
@@ -86,7 +88,7 @@ def _requirements(model: Model) -> list[str]:
 
     needed = [line for line in metadata.requires("automl-sweeper") or () if "extra ==" not in line]
     names = {re.split(r"[^\w-]", line)[0] for line in needed} - _ONLY_FOR_SWEEPS
-    for home in {type(part).__module__ for part in components_in(model.ensemble)}:
+    for home in {type(each).__module__ for each in components_in(model.ensemble)}:
         for family in vars(sys.modules[home]).values():
             for module in family.needs[1:] if isinstance(family, Family) else ():
                 names.update(metadata.packages_distributions()[module])
@@ -110,13 +112,12 @@ def _signature(interface: Interface) -> Any:
         ColSpec(_OUTPUT_TYPES.get(values.dtype.kind, "string"), name)
         for name, values in interface.answer(example).items()
     ]
-    return ModelSignature(
-        Schema(list({spec.name: spec for spec in inputs}.values())), Schema(outputs)
-    )
+    distinct = {spec.name: spec for spec in inputs}
+    return ModelSignature(Schema(list(distinct.values())), Schema(outputs))
 
 
 def _input_type(column: Column, examples: pd.Series | None) -> Any:
-    """MLflow refuses int64 for a double and a blank for a long, so only sure types are declared."""
+    """A column's type, if it is sure: MLflow refuses int64 for a double, and a blank for a long."""
     from mlflow.types.schema import AnyType
 
     values = [] if examples is None else examples.dropna().tolist()
@@ -124,10 +125,6 @@ def _input_type(column: Column, examples: pd.Series | None) -> Any:
         return "double"
     words = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").isna()
     return "string" if column.type in ("category", "text") and values and words.all() else AnyType()
-
-
-_STATUS = {"ok": "FINISHED", "failed": "FAILED"}
-_MAX_PARAM_LENGTH = 500
 
 
 def log_run(run: Run, model: Model, uri: str, experiment: str) -> str:

@@ -1,4 +1,4 @@
-"""The story of a retraining: the same members and weights, fitted on new data without a search."""
+"""Retraining: a model's members, hyperparameters and weights, fitted on new data."""
 
 import copy
 import threading
@@ -16,6 +16,7 @@ from automl.io.read import read_table
 from automl.io.write import check_output
 from automl.leaderboard.ranking import ENSEMBLE, TrialRecord
 from automl.leaderboard.selection import CandidateModel
+from automl.metrics import Metric
 from automl.model.base import Model
 from automl.model.ensemble import Ensemble, Member, combine
 from automl.model.file import load_model
@@ -31,19 +32,35 @@ from automl.tasks.planning import plan_task
 
 @dataclass
 class Retraining:
+    """The result of `retrain`."""
+
     model: Model
-    comparison: pd.DataFrame | None = (
-        None  # `metric`, `old`, `new` and `baseline`, on the test rows
-    )
+    comparison: pd.DataFrame | None = None  # `metric`, `old`, `new`, `baseline`, on the test rows
     notes: list[str] = field(default_factory=list)
 
 
 def retrain(
     model: Model | Path | str, data: Any, *, trust: bool = False, **options: Any
 ) -> Retraining:
-    """Fit a model, a model file or a run's model on `data`, which takes the old rows' place.
+    """Fit a model again on new data, with the same hyperparameters and ensemble weights.
 
-    The options are those of `automl retrain --help`, with underscores.
+    Parameters
+    ----------
+    model : Model, Run, str or Path
+        A model, a run, its folder or a model file.
+    data : DataFrame, path or URL
+        The training rows, which take the place of the old ones.
+    trust : bool, default=False
+        Allow custom estimators and metrics, which can run code that the file chooses.
+
+    Returns
+    -------
+    Retraining
+        The new `model`, `notes`, and with `test` a `comparison` with the old model.
+
+    Examples
+    --------
+    >>> automl.retrain("churn.automl", "2025.csv", test="recent.csv").comparison
     """
     given = RetrainOptions.of(options)
     # To replace a model is what --only-if-better asks for.
@@ -69,8 +86,11 @@ def retrain(
     result.notes += filter(None, [result.model.privacy_note()])
     if task.held_out is not None:
         catch_up = interface.after_seeing(task.without_test_rows(table))
-        _compare(result, old, task, settings.reading(), catch_up)
-        _judge(result, task, given.only_if_better)
+        result.comparison = _compare(result, old, task, settings.reading(), catch_up)
+        passes, summary = _judge(result.comparison, task.metric)
+        if given.only_if_better and not passes:
+            raise SearchError(f"{summary} Nothing was written.")
+        result.notes.append(summary)
     if given.out is not None:
         result.model.save(given.out)
     return result
@@ -98,19 +118,16 @@ def _settings(
     values["types"] = {name: kind for name, kind in types.items() if name in used}
     values["keep"] = [name for name in values.get("keep", ()) if name in used]
     values["drop"] = [name for name in table.columns if name not in used]
-    if given.metric is not None and not _is_own_metric(given.metric, old):
+    metric_name = getattr(given.metric, "__name__", str(given.metric).rpartition(":")[2])
+    if given.metric is not None and metric_name != old.metadata.metric:
         values.pop("greater_is_better", None)
     chosen = given.model_fields_set - {"out", "only_if_better"}
     own = {name: value for name in chosen if (value := getattr(given, name)) is not None}
     return Settings.of(values | own)
 
 
-def _is_own_metric(metric: Any, old: Model) -> bool:
-    return getattr(metric, "__name__", str(metric).rpartition(":")[2]) == old.metadata.metric
-
-
 def _fit(old: Model, task: Task, settings: Settings) -> Model:
-    """On folds, as in a sweep: so the score, threshold and intervals are those of the new data."""
+    """Cross-validate each member, so that the score, threshold and intervals fit the new data."""
 
     def fit(member: Member, cancelled: threading.Event) -> tuple[Member, TrialRecord, np.ndarray]:
         return on_folds(task, family_of_member(task, member), member, cancelled)
@@ -132,7 +149,7 @@ def _fit(old: Model, task: Task, settings: Settings) -> Model:
 
 def _compare(
     result: Retraining, old: Model, task: Task, reading: dict[str, Any], catch_up: dict[str, Any]
-) -> None:
+) -> pd.DataFrame:
     new, old = result.model, copy.copy(old)
     old.custom_metrics = new.custom_metrics = (*new.custom_metrics, *old.custom_metrics)
     scores = {"old": {}, "new": new.evaluate(task.held_out, **reading)}
@@ -143,21 +160,15 @@ def _compare(
     except AutoMLError as error:
         result.notes.append(f"The old model cannot score the test rows: {error}")
     table = pd.DataFrame(scores, index=list(scores["new"]), dtype=float)
-    result.comparison = table.rename_axis("metric").reset_index()
+    return table.rename_axis("metric").reset_index()
 
 
-def _judge(result: Retraining, task: Task, only_if_better: bool) -> None:
-    assert result.comparison is not None
-    metric, scores = task.metric, result.comparison.set_index("metric")
-    old, new = scores.reindex([metric.name]).iloc[0][["old", "new"]]
+def _judge(comparison: pd.DataFrame, metric: Metric) -> tuple[bool, str]:
+    """Whether the new model is at least as good as the old one, and a sentence that says so."""
+    old, new = comparison.set_index("metric").reindex([metric.name]).iloc[0][["old", "new"]]
     if np.isnan(old) or np.isnan(new):
-        passes, summary = False, f"The two models cannot be compared by {metric.name}."
-    else:
-        passes = metric.loss(new) <= metric.loss(old)
-        word = "as good" if new == old else "better" if passes else "worse"
-        summary = (
-            f"The new model is {word} on the test rows: {metric.name} {new:.5g} against {old:.5g}."
-        )
-    if only_if_better and not passes:
-        raise SearchError(f"{summary} Nothing was written.")
-    result.notes.append(summary)
+        return False, f"The two models cannot be compared by {metric.name}."
+    passes = metric.loss(new) <= metric.loss(old)
+    word = "as good" if new == old else "better" if passes else "worse"
+    scores = f"{metric.name} {new:.5g} against {old:.5g}"
+    return passes, f"The new model is {word} on the test rows: {scores}."

@@ -1,1 +1,1 @@
-"""What predicts, and its file."""
+"""Fitted models: prediction, intervals, explanations and the model file."""

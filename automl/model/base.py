@@ -1,4 +1,4 @@
-"""What every saved model can do."""
+"""The base class of every model, and the graph of named nodes through which it predicts."""
 
 import copy
 import warnings
@@ -7,16 +7,35 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from automl.errors import DataWarning, SettingsError, listing
 from automl.families import Predictor
+from automl.io.write import check_output
 from automl.metrics.custom import custom_metric
 from automl.model.ensemble import Ensemble, Member
 from automl.storage.archive import Component
+
+
+class Node(NamedTuple):
+    """A step of a prediction. `inputs` name other nodes, or values that the caller gives."""
+
+    function: Callable[..., Any]
+    inputs: tuple[str, ...]
+
+
+Graph = dict[str, Node]
+
+
+def compute(graph: Graph, name: str, values: dict[str, Any]) -> Any:
+    """A node's output. Only nodes that are not yet in `values` run, and they are added to it."""
+    if name not in values:
+        function, inputs = graph[name]
+        values[name] = function(*[compute(graph, each, values) for each in inputs])
+    return values[name]
 
 
 @dataclass
@@ -29,12 +48,12 @@ class Metadata(Component):
     score: float
     validation: str
     settings: dict[str, Any]  # those of its sweep that shape the task; no paths or credentials
-    adjusted: bool = False  # whether its predictions pass through the task's `adjust`
+    adjusted: bool = False  # whether its predictions are calibrated by the task's `adjust`
 
 
 @dataclass
 class Model(Component, ABC):
-    """`rows` is any source that a sweep reads, and `**options` say how to read it."""
+    """A fitted model, as `automl.load` and `Run.model` return it."""
 
     metadata: Metadata
     ensemble: Ensemble
@@ -47,15 +66,49 @@ class Model(Component, ABC):
     def build(
         cls, metadata: Metadata, ensemble: Ensemble, task: Any, predictions: np.ndarray
     ) -> Self:
-        """Finish a model from its task and the vote's validation predictions, before `adjust`."""
+        """Make a model from its task and the ensemble's uncalibrated out-of-fold predictions."""
+
+    @property
+    @abstractmethod
+    def graph(self) -> Graph:
+        """The nodes through which the model predicts, by name, each after its inputs."""
 
     @abstractmethod
     def predict(self, rows: Any, **options: Any) -> Any:
-        """The predictions alone."""
+        """Predict a class, a number or a cluster for each row.
+
+        Parameters
+        ----------
+        rows : DataFrame, path or URL
+            A table with the columns that the model was trained on, in any order.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+
+        Examples
+        --------
+        >>> model.predict("new.csv")
+        """
 
     @abstractmethod
     def predict_table(self, rows: Any, **options: Any) -> pd.DataFrame:
-        """What `automl predict` writes."""
+        """Predict, and return the table that `automl predict` writes.
+
+        Parameters
+        ----------
+        rows : DataFrame, path or URL
+            A table with the columns that the model was trained on, in any order.
+
+        Returns
+        -------
+        DataFrame
+            The rows with `prediction`, and `probability_<class>` or `lower` and `upper`.
+
+        Examples
+        --------
+        >>> model.predict_table("new.csv", level=95)
+        """
 
     @abstractmethod
     def predict_quietly(self, rows: Any, **options: Any) -> pd.DataFrame:
@@ -63,15 +116,29 @@ class Model(Component, ABC):
 
     @abstractmethod
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
-        """Every metric of the task, on rows whose answers are known."""
+        """Score the model with every metric of its task.
+
+        Parameters
+        ----------
+        rows : DataFrame, path or URL
+            A table with the target; for a forecaster, the actual values after its history.
+
+        Returns
+        -------
+        dict of str to float
+
+        Examples
+        --------
+        >>> model.evaluate("test.csv")["rmse"]
+        """
 
     @abstractmethod
     def self_test(self) -> np.ndarray:
-        """Outputs for a few fixed, made-up inputs; they show if a library has drifted."""
+        """Outputs for a few fixed, made-up inputs; they show if a library's results changed."""
 
+    @abstractmethod
     def warnings(self, rows: Any, **options: Any) -> list[str]:
         """Ways in which the rows look unlike the training data."""
-        return []
 
     def baseline(self) -> Self | None:
         """The simplest model of the same target, which this one should beat."""
@@ -81,18 +148,6 @@ class Model(Component, ABC):
         """What `evaluate` gives for the baseline, which has no intervals of its own."""
         scores = baseline.evaluate(rows, **options) if (baseline := self.baseline()) else {}
         return {name: scores[name] for name in scores if name not in ("coverage", "quantile_loss")}
-
-    def _with_only(self, name: str, predictor: Predictor) -> Self:
-        other = copy.copy(self)
-        other.ensemble = Ensemble("mean", [Member(name, name, {}, 1, 1.0, [predictor])])
-        return other
-
-    def _custom_scores(self, labels: np.ndarray | None = None) -> dict[str, Callable[..., float]]:
-        scores: dict[str, Callable[..., float]] = {}
-        for given in self.custom_metrics:
-            with suppress(SettingsError):  # the sweep's module may not be on this machine
-                scores.update([custom_metric(given, labels)])
-        return scores
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the model found, for a person to read, by title."""
@@ -106,11 +161,37 @@ class Model(Component, ABC):
         return names and f"The model holds encoded training rows, in {names}."
 
     def save(self, path: Path | str) -> None:
-        from automl.io.write import check_output
-        from automl.model.file import save_model
+        """Write the model to one file, which `automl.load` opens.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Examples
+        --------
+        >>> model.save("churn.automl")
+        """
+        from automl.model.file import save_model  # which imports this module
 
         check_output(Path(path))
         save_model(self, Path(path))
+
+    def _ensemble_nodes(self, source: str) -> Graph:
+        members = enumerate(self.ensemble.members)
+        nodes = {f"member_{index}": Node(member.predict, (source,)) for index, member in members}
+        return nodes | {"combiner": Node(self.ensemble.combine, tuple(nodes))}
+
+    def _with_only(self, name: str, predictor: Predictor) -> Self:
+        other = copy.copy(self)
+        other.ensemble = Ensemble("mean", [Member(name, name, {}, 1, 1.0, [predictor])])
+        return other
+
+    def _custom_scores(self, labels: np.ndarray | None = None) -> dict[str, Callable[..., float]]:
+        scores: dict[str, Callable[..., float]] = {}
+        for given in self.custom_metrics:
+            with suppress(SettingsError):  # the sweep's module may not be on this machine
+                scores.update([custom_metric(given, labels)])
+        return scores
 
 
 def warn_caller(messages: Iterable[str], stacklevel: int = 3) -> None:

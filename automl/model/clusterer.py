@@ -1,4 +1,4 @@
-"""The saved clustering: assigns rows, and says what each cluster is like."""
+"""The clusterer: assigns rows to clusters, and describes each cluster."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +11,7 @@ from automl.features.encoders import CategoryEncoder, NumberEncoder
 from automl.features.matrix import MIN_SHARED_ROWS, Features
 from automl.features.table_encoder import TableEncoder
 from automl.metrics import Truth, clustering
-from automl.model.base import Metadata
+from automl.model.base import Graph, Metadata, Node, compute
 from automl.model.ensemble import Ensemble
 from automl.model.tabular import TabularModel, read_rows
 from automl.schema.cells import subsample
@@ -22,7 +22,12 @@ if TYPE_CHECKING:
     from automl.tasks.clustering import Clustering
 
 
+MAX_TRAITS = 3
+MIN_GAP = 0.25  # in standard deviations
 _SILHOUETTE_ROWS = 4000
+_SAMPLE_ROWS = 50_000
+
+Trait = tuple[float, str]  # how far a cluster is from all rows in one column, and a phrase
 
 
 @dataclass
@@ -40,14 +45,15 @@ class Clusterer(TabularModel):
         points = task.design.apply(dataset.features.values, np.float32)
         labels = ensemble.predict(points)[:, 0].astype(int)
         summary = _geometry(points, labels)
-        summary["traits"] = describe_traits(dataset.encoder, dataset.features, labels)
+        summary["traits"] = _traits(dataset.encoder, dataset.features, labels)
         compared = task.known_classes is not None
         counts = clustering.cross_table(labels, dataset.y) if compared else None
         target = dataset.target if compared else None
         return cls(metadata, ensemble, dataset.encoder, task.design, target, summary, counts)
 
-    def predict_block(self, features: Features) -> np.ndarray:
-        return self.ensemble.predict(self.design.apply(features.values, np.float32))
+    def _nodes(self) -> Graph:
+        scale = Node(lambda encoded: self.design.apply(encoded.values, np.float32), ("encoder",))
+        return {"features": scale} | self._ensemble_nodes("features")
 
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
         return {"prediction": outputs[:, 0].astype(int)}
@@ -64,7 +70,7 @@ class Clusterer(TabularModel):
         """The points, and each one's cluster, silhouette and known class; NaN where it has none."""
         points = self.design.apply(self.encoder.values(table, options), np.float32)
         outputs = np.full((len(points), 3), np.nan)
-        outputs[:, 0] = self.ensemble.predict(points)[:, 0]
+        outputs[:, 0] = compute(self.graph, "combiner", {"features": points})[:, 0]
         some = np.random.default_rng(0).permutation(len(points))[:_SILHOUETTE_ROWS]
         distances = clustering.distance_matrix(points[some])
         outputs[some, 1] = clustering.silhouettes(distances, outputs[some, 0])
@@ -95,39 +101,34 @@ def _geometry(points: np.ndarray, labels: np.ndarray) -> dict[str, list[Any]]:
     }
 
 
-MAX_TRAITS = 3
-MIN_GAP = 0.25  # in standard deviations
-_SAMPLE_ROWS = 50_000
-
-Trait = tuple[float, str]
-
-
-def describe_traits(encoder: TableEncoder, features: Features, labels: np.ndarray) -> list[str]:
-    """One phrase for each label that occurs, in order."""
+def _traits(table: TableEncoder, features: Features, labels: np.ndarray) -> list[str]:
+    """For each cluster, a phrase about the columns that set it apart most."""
     sample = subsample(len(labels), _SAMPLE_ROWS)
-    columns = list(zip(encoder.schema.names, encoder.encoders, encoder.first_outputs, strict=True))
+    columns = list(zip(table.schema.names, table.encoders, table.first_outputs, strict=True))
     phrases = []
     for label in np.unique(labels):
         inside, traits = labels[sample] == label, []
-        for name, coding, output in columns:
-            if not isinstance(coding, CategoryEncoder | NumberEncoder):
+        for name, encoder, output in columns:
+            if not isinstance(encoder, CategoryEncoder | NumberEncoder):
                 continue
             values = features.values[sample, output].astype(float)
             known = ~np.isnan(values)
             if (known & inside).sum() < MIN_SHARED_ROWS:
                 continue
-            if isinstance(coding, CategoryEncoder):
-                traits.append(_level(name, coding.levels, values[known].astype(int), inside[known]))
+            if isinstance(encoder, CategoryEncoder):
+                traits.append(
+                    _level(name, encoder.levels, values[known].astype(int), inside[known])
+                )
             else:
-                traits.append(_amount(name, coding, values[known] + coding.origin, inside[known]))
+                traits.append(_amount(name, encoder, values[known] + encoder.origin, inside[known]))
         strongest = sorted(traits, reverse=True)[:MAX_TRAITS]
         phrases.append("; ".join(words for gap, words in strongest if gap >= MIN_GAP))
     return phrases
 
 
-def _amount(name: str, coding: NumberEncoder, values: np.ndarray, inside: np.ndarray) -> Trait:
+def _amount(name: str, encoder: NumberEncoder, values: np.ndarray, inside: np.ndarray) -> Trait:
     own, overall = values[inside].mean(), values.mean()
-    amounts = " against ".join(coding.show(mean, ",.5g") for mean in (own, overall))
+    amounts = " against ".join(encoder.show(mean, ",.5g") for mean in (own, overall))
     words = f"{'high' if own > overall else 'low'} {name} ({amounts})"
     return abs(own - overall) / (values.std() or 1), words
 

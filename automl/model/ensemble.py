@@ -1,4 +1,4 @@
-"""How the members of a model combine their predictions."""
+"""Ensembles: the members of a model, and the rules that combine their predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from automl.storage.archive import Component
 Rule = Literal["mean", "geometric", "majority", "median"]
 # Added before a logarithm, so that no member can rule a class out alone.
 MIN_PROBABILITY = 1e-5
-# The soft vote counts as this many voters in a majority: it breaks ties and keeps shares above 0.
+# In majority voting, the weighted mean counts as this many votes: it breaks ties and avoids zeros.
 SMOOTHING_VOTES = 0.5
 
 
@@ -41,7 +41,7 @@ def combine(
 
 @dataclass
 class Member(Component):
-    """One trial's fitted models, which are averaged."""
+    """One trial's fitted models, usually one for each cross-validation fold. They are averaged."""
 
     name: str
     family: str
@@ -69,6 +69,8 @@ class Ensemble(Component):
         return [each.name for each in self.members if each.predictors[0].keeps_training_rows]
 
     def predict(self, inputs: Any) -> np.ndarray:
-        predictions = [member.predict(inputs) for member in self.members]
+        return self.combine(*(member.predict(inputs) for member in self.members))
+
+    def combine(self, *predictions: np.ndarray) -> np.ndarray:
         weights = [member.weight for member in self.members]
         return combine(self.rule, predictions, weights, self.min_probability, self.smoothing_votes)

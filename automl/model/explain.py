@@ -1,4 +1,4 @@
-"""Per-row contributions: Shapley values, estimated from a fixed set of orderings."""
+"""Per-row contributions: Shapley values, estimated from a fixed set of permutations."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from automl.features.design import in_blocks
 from automl.features.encoders import CategoryEncoder, ColumnEncoder, TextEncoder, texts
 from automl.features.matrix import Features
 from automl.features.table_encoder import TableEncoder
@@ -16,14 +17,14 @@ from automl.schema.locale import Locale
 from automl.settings import ReadOptions
 
 BASE = "base"
-_MAX_PAIRS = 8  # of orderings; each has its own background row
+_MAX_PAIRS = 8  # of permutations; each has its own background row
 _PREDICTIONS_PER_ROW = 2000  # a wide table gets fewer pairs
 BLOCK_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
 class Mixer:
-    """Encoded rows, from which new ones are put together a user's column at a time."""
+    """Encoded rows, from which new rows are made by taking each input column from a donor row."""
 
     encoder: TableEncoder
     values: np.ndarray
@@ -34,14 +35,14 @@ class Mixer:
     def of(cls, encoder: TableEncoder, *tables: tuple[pd.DataFrame, ReadOptions | None]) -> Self:
         values = np.vstack([encoder.values(table, options) for table, options in tables])
         ngrams = {
-            index: coding.ngrams.encode([t for table, _ in tables for t in texts(table[name])])
-            for index, (name, coding) in enumerate(
+            index: each.ngrams.encode([t for table, _ in tables for t in texts(table[name])])
+            for index, (name, each) in enumerate(
                 zip(encoder.schema.names, encoder.encoders, strict=True)
             )
-            if isinstance(coding, TextEncoder)
+            if isinstance(each, TextEncoder)
         }
-        parts = [encoder.operands(table, Locale(table, options)) for table, options in tables]
-        operands = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        blocks = [encoder.operands(table, Locale(table, options)) for table, options in tables]
+        operands = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
         return cls(encoder, values, ngrams, operands)
 
     @property
@@ -60,13 +61,13 @@ class Mixer:
             with np.errstate(all="ignore"):
                 added = np.array(self.encoder.subtract(mixed), np.float32).T
             values = np.hstack([values, np.where(np.isinf(added), np.nan, added)])
-        parts = [matrix[donors[:, index]] for index, matrix in self.ngrams.items()]
-        text = side_by_side(parts) if any(part.shape[1] for part in parts) else None
+        blocks = [matrix[donors[:, index]] for index, matrix in self.ngrams.items()]
+        text = side_by_side(blocks) if any(block.shape[1] for block in blocks) else None
         return Features(np.ascontiguousarray(values), self.encoder.levels, text)
 
 
 def contributions(model: TabularModel, table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
-    """One column for each that the model uses, then `base`; each row sums to its prediction.
+    """Shapley values for each input column, then `base`; each row sums to its prediction.
 
     For two classes that is the positive class's probability; for more, the predicted class's. For a
     clustering it is 1, for being in the row's own cluster.
@@ -77,36 +78,35 @@ def contributions(model: TabularModel, table: pd.DataFrame, options: ReadOptions
     made_up = background(model.encoder, 2 * pairs, random)
     mixer = Mixer.of(model.encoder, (made_up, None), (table, options))
     forward = np.array([random.permutation(len(names)) for _ in range(pairs)])
-    # With its reverse, an ordering shares any effect of two columns evenly between them.
+    # With its reverse, a permutation shares any effect of two columns evenly between them.
     turns = np.vstack([forward, len(names) - 1 - forward])
 
     def predict(donors: np.ndarray) -> np.ndarray:
-        size = max(BLOCK_CELLS // (mixer.row_cells + 100), 1)
-        blocks = (mixer.mix(donors[start : start + size]) for start in range(0, len(donors), size))
-        return np.concatenate([model.predict_encoded(block) for block in blocks])
+        cells = mixer.row_cells + 100
+        return in_blocks(lambda block: model.predict_encoded(mixer.mix(block)), donors, cells)
 
     paths = np.arange(len(turns))
     starts = predict(np.repeat(paths[:, None], len(names), axis=1))
     # On each path the row's own cells replace the background's one by one: (path, step, column).
     own = turns[:, None, :] <= np.arange(len(names))[:, None]
-    shares = np.empty((len(table), len(names) + 1))
-    step = max(BLOCK_CELLS // (own.size + turns.size * starts.shape[1]), 1)
-    for first in range(0, len(table), step):
-        rows = np.arange(first, min(first + step, len(table)))
+
+    def shapley(rows: np.ndarray) -> np.ndarray:
         donors = np.where(own, len(made_up) + rows[:, None, None, None], paths[:, None, None])
-        outputs = predict(donors.reshape(-1, len(names))).reshape(len(rows), *turns.shape, -1)
-        cutoffs = np.broadcast_to(starts[:, None], outputs[:, :, :1].shape)
-        walks = _followed(model, np.concatenate([cutoffs, outputs], axis=2))
-        gains = np.diff(walks)
-        shares[rows, :-1] = np.take_along_axis(gains, turns[None], axis=2).mean(axis=1)
-        shares[rows, -1] = walks[:, :, 0].mean(axis=1)
+        outputs = predict(donors.reshape(-1, len(names)))
+        outputs = outputs.reshape(len(rows), *turns.shape, starts.shape[1])
+        first = np.broadcast_to(starts[:, None], outputs[:, :, :1].shape)
+        walks = _explained_output(model, np.concatenate([first, outputs], axis=2))
+        gains = np.take_along_axis(np.diff(walks), turns[None], axis=2)
+        return np.column_stack([gains.mean(axis=1), walks[:, :, 0].mean(axis=1)])
+
+    shares = in_blocks(shapley, np.arange(len(table)), own.size + turns.size * starts.shape[1])
     base = BASE
     while base in names:
         base += "_"
     return pd.DataFrame(shares, index=table.index, columns=[*names, base])
 
 
-def _followed(model: TabularModel, outputs: np.ndarray) -> np.ndarray:
+def _explained_output(model: TabularModel, outputs: np.ndarray) -> np.ndarray:
     """The one number to explain, from outputs by (row, path, step); a path ends at its row's."""
     own = outputs[:, :1, -1:]
     if not isinstance(model, SupervisedModel):
@@ -120,15 +120,15 @@ def background(encoder: TableEncoder, rows: int, random: np.random.Generator) ->
     """Made-up rows, in which each column covers its training values evenly and on its own."""
     shares = (np.arange(rows) + 0.5) / rows
     columns = {
-        name: [_usual_cell(coding, share) for share in random.permutation(shares)]
-        for name, coding in zip(encoder.schema.names, encoder.encoders, strict=True)
+        name: [_usual_cell(each, share) for share in random.permutation(shares)]
+        for name, each in zip(encoder.schema.names, encoder.encoders, strict=True)
     }
     return pd.DataFrame(columns)
 
 
-def _usual_cell(coding: ColumnEncoder, share: float) -> Any:
-    if share <= coding.missing or isinstance(coding, TextEncoder):
+def _usual_cell(encoder: ColumnEncoder, share: float) -> Any:
+    if share <= encoder.missing or isinstance(encoder, TextEncoder):
         return None
-    share = (share - coding.missing) / (1 - coding.missing)
+    share = (share - encoder.missing) / (1 - encoder.missing)
     # A model knows which categories are commoner, but not by how much.
-    return coding.example(share**1.5 if isinstance(coding, CategoryEncoder) else share)
+    return encoder.example(share**1.5 if isinstance(encoder, CategoryEncoder) else share)

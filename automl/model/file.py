@@ -45,9 +45,22 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def load_model(path: Path | str, trust: bool = False) -> Model:
-    """Open a model file, or the model of a run folder.
+    """Open a saved model.
 
-    `trust` allows custom estimators, whose loading can run code that the file chooses.
+    Parameters
+    ----------
+    path : str or Path
+        A model file, or a run folder.
+    trust : bool, default=False
+        Allow custom estimators and metrics, which can run code that the file chooses.
+
+    Returns
+    -------
+    Classifier, Regressor, Clusterer or Forecaster
+
+    Examples
+    --------
+    >>> automl.load("churn.automl").predict("new.csv")
     """
     path = model_file(path)
     content = read_archive(path, "model", "libraries", "probe", trust=trust)
@@ -73,7 +86,7 @@ def load_model(path: Path | str, trust: bool = False) -> Model:
 
 
 def _self_test_fault(model: Model, expected: np.ndarray) -> str | None:
-    """What is wrong with the predictions for the made-up rows, if anything."""
+    """Why the model fails its self-test, if it does."""
     try:
         outputs = model.self_test()
         # Another processor rounds differently, which shows most in values near zero.

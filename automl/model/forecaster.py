@@ -1,8 +1,8 @@
-"""A saved forecaster: the vote, the history that it forecasts from, and its intervals."""
+"""The forecaster: an ensemble, the history that it forecasts from, and its intervals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from automl.families.forecasting.naive import SeasonalNaive
 from automl.io.read import read_table
 from automl.metrics.forecasting import DECILES, WITH_INTERVALS
-from automl.model.base import Metadata, Model, warn_caller
+from automl.model.base import Graph, Metadata, Model, Node, compute, warn_caller
 from automl.model.ensemble import Ensemble
 from automl.model.intervals import Intervals
 from automl.settings import ForecastPredictOptions
@@ -25,7 +25,7 @@ from automl.timeseries.panel import Cutoffs
 
 @dataclass
 class Forecaster(Model):
-    """`rows` may hold newer history, and future rows with the columns known in advance."""
+    """A fitted model that forecasts one or more time series."""
 
     layout: Layout
     history: Observations
@@ -46,8 +46,34 @@ class Forecaster(Model):
             intervals = Intervals.calibrate(scored.cutoffs, forecasts, errors)
         return cls(metadata, ensemble, task.layout, task.observations, intervals, task.level)
 
+    @property
+    def graph(self) -> Graph:
+        return {
+            "encoder": Node(self._updated, ("rows", "options")),
+            "ends": Node(lambda observed: history_ends(observed, self.layout), ("encoder",)),
+            "features": Node(self._latest_cutoffs, ("encoder", "ends")),
+            **self._ensemble_nodes("features"),
+            "forecasts": Node(lambda x, y: y.reshape(len(x), -1), ("features", "combiner")),
+            "intervals": Node(self.intervals.around, ("features", "forecasts", "level")),
+        }
+
     def predict(self, rows: Any = None, **options: Any) -> pd.DataFrame:
-        """The id columns, the time column, `prediction`, `lower` and `upper`."""
+        """Forecast every series over the horizon.
+
+        Parameters
+        ----------
+        rows : DataFrame, path or URL, optional
+            Newer history, or the future rows with the columns that are known in advance.
+
+        Returns
+        -------
+        DataFrame
+            The id columns, the time column, `prediction`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> model.predict("future.csv", history="last_week.csv", level=95)
+        """
         chosen = ForecastPredictOptions.of(options)
         # Read once, since a source may be a stream or a slow query.
         rows, options["history"] = (
@@ -62,27 +88,36 @@ class Forecaster(Model):
 
     def predict_quietly(self, rows: Any = None, **options: Any) -> pd.DataFrame:
         chosen = ForecastPredictOptions.of(options)
-        observations = self._updated(rows, chosen)
-        ends = history_ends(observations, self.layout)
+        graph = self.graph
+        values = {"rows": rows, "options": chosen, "level": chosen.level or self.level}
+        observations, ends = (compute(graph, name, values) for name in ("encoder", "ends"))
         series, steps, times = future_rows(self.layout, observations, ends)
         require_future(self.layout, observations, ends, series, steps)
-        cutoffs = build_panel(observations, self.layout, ends).latest()
-        forecasts = self._forecast(cutoffs)
-        lower, upper = self.intervals.around(cutoffs, forecasts, chosen.level or self.level)
+        forecasts = compute(graph, "forecasts", values)
+        lower, upper = compute(graph, "intervals", values)
         cells = series, steps - ends[series]
         return identify(self.layout, observations, series, steps, times).assign(
             prediction=forecasts[cells], lower=lower[cells], upper=upper[cells]
         )
 
     def future(self, **options: Any) -> pd.DataFrame:
-        """The rows of the next forecast, with an empty column for each that is known in advance."""
+        """List the rows of the next forecast, to fill in and pass to `predict`.
+
+        Returns
+        -------
+        DataFrame
+            The id columns, the time column, and an empty column for each known in advance.
+
+        Examples
+        --------
+        >>> model.predict(model.future().assign(price=9.99))
+        """
         observations = self._updated(None, ForecastPredictOptions.of(options))
         ends = history_ends(observations, self.layout)
         table = identify(self.layout, observations, *future_rows(self.layout, observations, ends))
         return table.reindex(columns=[*table.columns, *self.layout.columns("known")])
 
     def evaluate(self, rows: Any, **options: Any) -> dict[str, float]:
-        """Every metric, and the share of actual values that the intervals cover."""
         chosen = ForecastPredictOptions.of(options)
         scored, outputs = self.forecast_actuals(read_table(rows, chosen), chosen)
         truth = scored.truth()
@@ -97,10 +132,14 @@ class Forecaster(Model):
     def forecast_actuals(
         self, table: pd.DataFrame, options: ForecastPredictOptions
     ) -> tuple[Scored, np.ndarray]:
-        """For each of the table's values after the history: forecast, lower, upper and deciles."""
+        """Forecast the table's values after the history: prediction, lower, upper and deciles."""
         scored = against_actuals(self.layout, self._updated(None, options), table, options)
-        forecasts = self._forecast(scored.cutoffs)
-        around = partial(self.intervals.around, scored.cutoffs, forecasts)
+        graph, values = self.graph, {"features": scored.cutoffs}
+        forecasts = compute(graph, "forecasts", values)
+
+        def around(level: float) -> tuple[np.ndarray, np.ndarray]:
+            return compute(graph, "intervals", values | {"level": level})
+
         bounds = [around(100 - 200 * share) for share in DECILES[:4]]
         deciles = [*(low for low, _ in bounds), forecasts, *(high for _, high in bounds[::-1])]
         columns = [forecasts, *around(options.level or self.level), *deciles]
@@ -108,8 +147,7 @@ class Forecaster(Model):
 
     def self_test(self) -> np.ndarray:
         first = self.history.of_series(np.arange(len(self.history.keys)) < 3)
-        panel = build_panel(first, self.layout, first.extent()[1] + 1)
-        return self.ensemble.predict(panel.latest())
+        return compute(self.graph, "combiner", {"encoder": first, "ends": first.extent()[1] + 1})
 
     def warnings(self, rows: Any = None, **options: Any) -> list[str]:
         chosen = ForecastPredictOptions.of(options)
@@ -119,8 +157,8 @@ class Forecaster(Model):
                 continue
             given = self._read(source, chosen, [])
             numbers, (first, last) = self.history.numbers_of(given), given.extent()
-            if len(strangers := np.flatnonzero((numbers < 0) & (first > last))):
-                notes.append(f"No history, so no forecast, for: {given.names(strangers)}.")
+            if len(unknown := np.flatnonzero((numbers < 0) & (first > last))):
+                notes.append(f"No history, so no forecast, for: {given.names(unknown)}.")
             if source is rows and self._only_covariates(given, chosen):
                 if (first <= last).any():
                     notes.append(
@@ -135,8 +173,8 @@ class Forecaster(Model):
                     notes.append(f"These series have no newer history, and {fate}: {names}.")
         return notes
 
-    def _forecast(self, cutoffs: Cutoffs) -> np.ndarray:
-        return self.ensemble.predict(cutoffs).reshape(len(cutoffs), -1)
+    def _latest_cutoffs(self, observations: Observations, ends: np.ndarray) -> Cutoffs:
+        return build_panel(observations, self.layout, ends).latest()
 
     def _read(
         self, source: Any, options: ForecastPredictOptions, needed: list[str]
@@ -144,6 +182,7 @@ class Forecaster(Model):
         return self.layout.read(read_table(source, options), options, needed)
 
     def _updated(self, rows: Any, options: ForecastPredictOptions) -> Observations:
+        """The stored history, continued by `options.history` and by `rows`."""
         observations, known = self.history, self.layout.columns("known")
         if options.history is not None:
             needed = [self.layout.target, *known, *self.layout.columns("past")]

@@ -1,4 +1,4 @@
-"""What a model takes and gives, in the same terms for every task, and scoring in pieces."""
+"""A model's inputs and outputs in the same terms for every task, and batch scoring."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from automl.model.forecaster import Forecaster
 
 
+_CHUNK_CELLS = 10_000_000
+_EXPLAINED_ROWS = 10_000
+
+
 @dataclass(frozen=True)
 class Input:
     """A table that a prediction can take."""
@@ -29,7 +33,9 @@ class Input:
 
 
 class Interface(ABC):
-    # Whether each row's answer depends on that row alone, so that a table can be cut into pieces.
+    """A model's signature, for serving, MLflow and retraining."""
+
+    # Whether each row's answer depends on that row alone, so that a table can be cut into chunks.
     row_by_row: ClassVar[bool]
 
     schema: Schema  # every column that the model reads, in training or later
@@ -120,12 +126,10 @@ def interface_of(model: Model) -> Interface:
     return _Forecasts(cast("Forecaster", model))
 
 
-_CHUNK_CELLS = 10_000_000
-_EXPLAINED_ROWS = 10_000
-
-
 @dataclass(frozen=True)
 class Scorer:
+    """Scores a source of any size in chunks, for `automl predict`."""
+
     model: Model
     options: dict[str, Any]
     explain: bool = False
@@ -136,15 +140,13 @@ class Scorer:
             raise SettingsError(f"--explain does not apply to a {self.model.metadata.task} model.")
 
     def pieces(self, source: Any, warn: Callable[[str], None]) -> Iterator[pd.DataFrame | None]:
-        """The source in parts that can be scored apart. It warns of drift once, not in each."""
+        """The source in chunks that can be scored apart. It warns of drift once, not for each."""
         model, reading = self.model, PredictOptions.of(self.options)
         pieces: Any = [None]
         if source is not None and isinstance(model, TabularModel):
-            most = _EXPLAINED_ROWS if self.explain else CHUNK_ROWS
-            rows = min(
-                most, _CHUNK_CELLS // (len(model.encoder.names) + model.self_test().shape[1])
-            )
-            pieces = read_chunks(source, reading, rows)
+            width = len(model.encoder.names) + model.self_test().shape[1]
+            max_rows = _EXPLAINED_ROWS if self.explain else CHUNK_ROWS
+            pieces = read_chunks(source, reading, min(max_rows, _CHUNK_CELLS // width))
         elif source is not None:
             pieces = [read_table(source, reading)]
         warned = False
@@ -166,4 +168,5 @@ class Scorer:
             raise DataError(f"In rows {first:,} to {last:,}: {error}") from None
         if not (self.explain and isinstance(self.model, TabularModel)):
             return scored
-        return beside(scored, self.model.explain(piece, **self.options).add_prefix("contribution_"))
+        shares = self.model.explain(piece, **self.options)
+        return beside(scored, {f"contribution_{name}": shares[name].to_numpy() for name in shares})

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from automl.families.forecasting import MIN_VALUES, settle
-from automl.model.ensemble import Ensemble, combine
+from automl.model.ensemble import Ensemble
 from automl.storage.archive import Component
 from automl.timeseries.panel import Cutoffs, Panel, known_mean
 
@@ -23,7 +23,7 @@ _SIZE = 6  # its place among the measures
 
 @dataclass
 class Intervals(Component):
-    """An interval is a forecast's own noise, times its step's width, times the level's multiple."""
+    """Forecast intervals: a series' noise, times the step's width, times the level's multiple."""
 
     mix: np.ndarray  # how much each measure of a series' noise counts
     widths: np.ndarray  # by step
@@ -39,7 +39,7 @@ class Intervals(Component):
     def with_short_series(
         cls, cutoffs: Cutoffs, forecasts: np.ndarray, errors: np.ndarray, ensemble: Ensemble
     ) -> Self:
-        """Calibrate on the backtests, and on excerpts of the history that pose as new series."""
+        """Calibrate on the backtests, and for short series on short excerpts of the history."""
         bounds, excerpts = _excerpts(cutoffs.panel)
         if not len(excerpts):
             return cls.calibrate(cutoffs, forecasts, errors)
@@ -47,18 +47,18 @@ class Intervals(Component):
         long |= long.sum() < MIN_FORECASTS
         main = cls.calibrate(cutoffs.take(long), forecasts[long], errors[long])
         answers = excerpts.answers()
-        guesses = _forecast(excerpts, ensemble)
+        estimates = _forecast(excerpts, ensemble)
         # A new series may be noisier than the few that there are to learn from.
-        misses = (answers - guesses) * np.sqrt(1 + 1 / len(np.unique(excerpts.series)))
+        residuals = (answers - estimates) * np.sqrt(1 + 1 / len(np.unique(excerpts.series)))
         groups = np.searchsorted(bounds, _history_lengths(excerpts))
         for group in np.flatnonzero(np.bincount(groups) >= MIN_FORECASTS):
             rows = groups == group
-            part, actual = excerpts.take(rows), answers[rows]
+            subset, actual = excerpts.take(rows), answers[rows]
             # Zeros say nothing of a series' size, but what came after other zeros does.
-            after_zeros = np.abs(actual[~(np.abs(part.history(bounds[group])) > 0).any(axis=1)])
+            after_zeros = np.abs(actual[~(np.abs(subset.history(bounds[group])) > 0).any(axis=1)])
             size = np.nanmean(after_zeros if (after_zeros > 0).any() else np.abs(actual))
             main.short.append(
-                cls.calibrate(part, guesses[rows], misses[rows], size, SHORT_QUANTILES)
+                cls.calibrate(subset, estimates[rows], residuals[rows], size, SHORT_QUANTILES)
             )
             main.short_lengths.append(bounds[group])
         return main
@@ -72,13 +72,17 @@ class Intervals(Component):
         zero_size: float = 0.0,
         quantiles: int = STORED_QUANTILES,
     ) -> Self:
-        """`errors` is actual less forecast, (origins, horizon), and NaN where not scored."""
+        """Fit to `errors`: actual less forecast, (cutoffs, horizon), and NaN where not scored."""
         measures = _measures(cutoffs)
         shares = measures[:, 1] / np.where(measures[:, _SIZE] > 0, measures[:, _SIZE], np.nan)
         relative = float(np.median(shares[shares > 0])) if (shares > 0).any() else 0.0
         measures = _completed(measures, relative, zero_size)
-        telling = measures[:, _SIZE] > 0
-        measures, forecasts, errors = measures[telling], forecasts[telling], errors[telling]
+        usable = measures[:, _SIZE] > 0
+        measures, forecasts, errors = (
+            measures[usable],
+            forecasts[usable],
+            errors[usable],
+        )
         if not (np.abs(errors) > 0).any():
             return cls(np.zeros(measures.shape[1]), np.zeros(errors.shape[1]), 1, np.zeros(1), 0)
         mix = _fit_mix(measures, forecasts, np.abs(errors))
@@ -98,17 +102,6 @@ class Intervals(Component):
         self, cutoffs: Cutoffs, forecasts: np.ndarray, level: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The bounds that should hold `level` percent of actual values."""
-        lower, upper = self._around(cutoffs, forecasts, level)
-        groups = np.searchsorted(self.short_lengths, _history_lengths(cutoffs))
-        for group, intervals in enumerate(self.short):
-            if (rows := groups == group).any():
-                bounds = intervals.around(cutoffs.take(rows), forecasts[rows], level)
-                lower[rows], upper[rows] = bounds
-        return lower, upper
-
-    def _around(
-        self, cutoffs: Cutoffs, forecasts: np.ndarray, level: float
-    ) -> tuple[np.ndarray, np.ndarray]:
         measures = _completed(_measures(cutoffs), self.relative_change, self.zero_size)
         count = len(self.multiples)
         ranks = np.arange(count + 1) / (count + 1)
@@ -117,7 +110,13 @@ class Intervals(Component):
         beyond = max(-np.log((1 - level / 100) * (count + 1)), 0) * self.multiples.mean()
         reach = _noise(measures, self.mix, forecasts) * self.widths * (multiple + beyond)
         lower = np.maximum(forecasts - reach / self.upward, cutoffs.floor[:, None])
-        return lower, forecasts + reach * self.upward
+        upper = forecasts + reach * self.upward
+        groups = np.searchsorted(self.short_lengths, _history_lengths(cutoffs))
+        for group, intervals in enumerate(self.short):
+            if (rows := groups == group).any():
+                bounds = intervals.around(cutoffs.take(rows), forecasts[rows], level)
+                lower[rows], upper[rows] = bounds
+        return lower, upper
 
 
 def _history_lengths(cutoffs: Cutoffs) -> np.ndarray:
@@ -136,17 +135,17 @@ def _excerpts(panel: Panel) -> tuple[list[int], Cutoffs]:
     typical = ordered[np.searchsorted(np.cumsum(ordered), ordered.sum() / 2)]
     ladder = SHORT_LENGTHS if panel.horizon <= 40 else (1, 2, 4, 10, 28)  # long ones cost more
     bounds = sorted({*ladder, *((season - 1, 2 * season - 1) if season > 6 else ())})
-    bounds = [most for most in bounds if most <= typical / 2]
+    bounds = [bound for bound in bounds if bound <= typical / 2]
     late = np.flatnonzero(panel.first_steps > np.quantile(panel.first_steps, 0.1) + season)
     random, pieces = np.random.default_rng(0), [np.empty((3, 0), np.int64)]
-    for least, most in pairwise([0, *bounds]):
-        count = EXCERPTS if most < MIN_VALUES else MODELLED_EXCERPTS
+    for shorter, longest in pairwise([0, *bounds]):
+        count = EXCERPTS if longest < MIN_VALUES else MODELLED_EXCERPTS
         count = max(min(count, 20 * count // panel.horizon), count // 4)
-        room = np.maximum(lengths - most, 0)
+        room = np.maximum(lengths - longest, 0)
         launches = random.permutation(late[room[late] > 0])[:count]
         others = random.choice(len(room), count - len(launches), p=room / room.sum())
         skipped = np.concatenate([0 * launches, random.integers(room[others])])
-        sizes = random.integers(least + 1, most + 1, count)
+        sizes = random.integers(shorter + 1, longest + 1, count)
         pieces.append(np.stack([np.concatenate([launches, others]), sizes, skipped]))
     excerpts = Cutoffs(panel, *np.unique(np.hstack(pieces), axis=1))
     begun = ~np.isnan(panel.values[panel.starts[excerpts.series] + excerpts.skipped])
@@ -154,23 +153,21 @@ def _excerpts(panel: Panel) -> tuple[list[int], Cutoffs]:
 
 
 def _forecast(excerpts: Cutoffs, ensemble: Ensemble) -> np.ndarray:
-    """The vote's forecasts, with each excerpt's mean in place of a slow member's."""
+    """The ensemble's forecasts, with each excerpt's mean in place of a slow member's."""
     shape = len(excerpts), excerpts.panel.horizon
     forecasts = settle(excerpts, np.full(shape, np.nan)).reshape(shape)
     if (modelled := excerpts.observed >= MIN_VALUES).any():
         cutoffs, means = excerpts.take(modelled), forecasts[modelled]
-        votes = [
+        outputs = [
             means if each.family in SLOW_FAMILIES else each.predict(cutoffs).reshape(means.shape)
             for each in ensemble.members
         ]
-        forecasts[modelled] = combine(
-            ensemble.rule, votes, [each.weight for each in ensemble.members]
-        )
+        forecasts[modelled] = ensemble.combine(*outputs)
     return forecasts
 
 
 def _measures(cutoffs: Cutoffs) -> np.ndarray:
-    """Signs of how far off a forecast may be, (origins, measures); NaN where history is too short.
+    """Signs of how far off a forecast may be, (cutoffs, measures); NaN where history is too short.
 
     The change from step to step, then from season to season: each of late, over a longer time, and
     over all history in proportion to the present size. Then that size. The last two are shares of
@@ -180,7 +177,7 @@ def _measures(cutoffs: Cutoffs) -> np.ndarray:
     season = panel.seasons[0]
     late, longer = max(season, 12), max(4 * season, 2 * panel.horizon, 36)
     length = max(min(3 * longer, int(cutoffs.lengths.max())), season + 1)
-    parts = []
+    blocks = []
     for batch in cutoffs.batches(1_000_000 // length):
         history = batch.history(length, panel.values)
         usual = known_mean(np.abs(history))
@@ -193,16 +190,16 @@ def _measures(cutoffs: Cutoffs) -> np.ndarray:
             columns.append(share * size)
         # A series that has lain at zero of late may move again as it once did.
         size = np.fmax(size, 0.1 * usual)
-        parts.append(np.column_stack([*columns, size, share, np.ones(len(batch))]))
-    return np.vstack(parts)
+        blocks.append(np.column_stack([*columns, size, share, np.ones(len(batch))]))
+    return np.vstack(blocks)
 
 
 def _completed(measures: np.ndarray, relative_change: float, zero_size: float) -> np.ndarray:
     measures[measures[:, _SIZE] == 0, _SIZE] = zero_size
-    guesses = relative_change * measures[:, _SIZE, None]
-    steps = np.where(np.isnan(measures[:, :3]), guesses, measures[:, :3])
-    stand_ins = np.hstack([steps, steps, np.full((len(steps), 3), relative_change)])
-    return np.where(np.isnan(measures), stand_ins, measures)
+    estimates = relative_change * measures[:, _SIZE, None]
+    steps = np.where(np.isnan(measures[:, :3]), estimates, measures[:, :3])
+    fallbacks = np.hstack([steps, steps, np.full((len(steps), 3), relative_change)])
+    return np.where(np.isnan(measures), fallbacks, measures)
 
 
 def _noise(measures: np.ndarray, mix: np.ndarray, forecasts: np.ndarray) -> np.ndarray:
@@ -211,7 +208,7 @@ def _noise(measures: np.ndarray, mix: np.ndarray, forecasts: np.ndarray) -> np.n
 
 
 def _fit_mix(measures: np.ndarray, forecasts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The positive weights under which errors of these sizes are likeliest, if Laplace."""
+    """The measures' positive weights, by maximum likelihood under Laplace errors."""
     cells = np.flatnonzero(~np.isnan(sizes))
     cells = np.random.default_rng(0).permutation(cells)[:FITTED_ERRORS]
     rows, steps = np.divmod(cells, sizes.shape[1])
@@ -221,18 +218,19 @@ def _fit_mix(measures: np.ndarray, forecasts: np.ndarray, sizes: np.ndarray) -> 
     mix = 1 / np.where(shares > 0, shares, np.inf)
     # All start as equals, and few forecasts move them only a little.
     for _ in range(min(2 + len(measures) // 10, 30)):
-        parts = terms * mix
-        noise = parts.sum(axis=1)
-        parts /= noise[:, None]
+        weighted = terms * mix
+        noise = weighted.sum(axis=1)
+        weighted /= noise[:, None]
         surprise = sizes / noise + 1e-12
         surprise /= np.bincount(steps, surprise)[steps] / np.bincount(steps)[steps]
         surprise = np.minimum(surprise, 8)
-        change = (surprise / surprise.mean() @ parts + 1e-9) / (parts.sum(axis=0) + 1e-9)
+        change = (surprise / surprise.mean() @ weighted + 1e-9) / (weighted.sum(axis=0) + 1e-9)
         mix *= np.maximum(change, 0.01) ** 2  # or a weight could round to zero
     return mix
 
 
 def _widths(sizes: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    """The mean absolute error at each step of the horizon, smoothed over nearby steps."""
     counts = (~np.isnan(sizes)).sum(axis=0)
     tested = int(np.flatnonzero(counts)[-1]) + 1
     reach = int(ERRORS_PER_STEP / counts[:tested].mean() / 2)
@@ -252,7 +250,7 @@ def _widths(sizes: np.ndarray, rough: np.ndarray) -> np.ndarray:
 
 
 def _upward(scaled: np.ndarray, forecasts: int) -> float:
-    """The errors' skew, believed more the more forecasts show it."""
+    """The errors' skew, shrunk towards none when few forecasts show it."""
     low, high = np.quantile(scaled, [0.05, 0.95])
     floor = 0.05 * np.abs(scaled).mean()
     ratio = max(high, floor) / max(-low, floor)

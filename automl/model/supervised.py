@@ -1,10 +1,10 @@
-"""The saved classifier, and the saved regressor with its conformal intervals."""
+"""The classifier, and the regressor with its conformal prediction intervals."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,19 @@ import pandas as pd
 from automl.errors import DataError, SettingsError
 from automl.families.tabular.baseline import BASELINE_FAMILY, Constant
 from automl.metrics import Truth, classification, regression
-from automl.model.base import Metadata
+from automl.metrics.classification import fit_temperature, temperature_scale
+from automl.model.base import Graph, Metadata, Node, compute
 from automl.model.ensemble import Ensemble
 from automl.model.tabular import TabularModel, read_rows
 from automl.schema.target import Target
 from automl.settings import PredictOptions
 from automl.storage.archive import Component
-from automl.tasks.classification import class_columns
+from automl.tasks.classification import Classification, class_columns
+from automl.tasks.regression import Regression
 from automl.tasks.roles import read_weights
+from automl.tasks.tabular import Tabular
 
-if TYPE_CHECKING:
-    from automl.tasks.classification import Classification
-    from automl.tasks.regression import Regression
-    from automl.tasks.tabular import Tabular
-
-
+DEFAULT_LEVEL = 80.0
 _ROWS_PER_KNOT = 150
 _MAX_KNOTS = 12
 _MAX_QUANTILES = 1000
@@ -34,7 +32,7 @@ _MAX_QUANTILES = 1000
 
 @dataclass
 class Conformal(Component):
-    """Errors, divided by the usual error at their prediction's size, give each level's bounds."""
+    """Split conformal intervals, from residuals scaled by the usual error at their prediction."""
 
     knots: np.ndarray
     usual_errors: np.ndarray
@@ -64,9 +62,6 @@ class Conformal(Component):
         if not self.has_negatives:
             lower = np.minimum(np.maximum(lower, 0), predicted)
         return lower, predicted + max(high, 0) * usual
-
-
-DEFAULT_LEVEL = 80.0
 
 
 @dataclass
@@ -106,31 +101,25 @@ class Classifier(SupervisedModel):
     inverse_temperature: float
     constant_threshold: float = 0.5
 
+    output_node = "calibrator"
+
     @classmethod
     def build(
-        cls, metadata: Metadata, ensemble: Ensemble, task: "Classification", predictions: np.ndarray
+        cls, metadata: Metadata, ensemble: Ensemble, task: Classification, predictions: np.ndarray
     ) -> Self:
-        inverse_temperature = 1.0
+        inverse = 1.0
         if metadata.adjusted:
-            inverse_temperature = classification.fit_temperature(
-                task.truth, predictions, task.folds
-            )[0]
-        threshold = task.thresholds(
-            classification.temperature_scale(predictions, inverse_temperature)
-        )[0]
-        constant = _constant(task)
-        cut = task.thresholds(np.broadcast_to(constant.value, predictions.shape))[0]
-        encoder = task.dataset.encoder
-        return cls(
-            metadata,
-            ensemble,
-            encoder,
-            task.target,
-            threshold,
-            inverse_temperature,
-            cut,
-            constant=constant,
-        )
+            inverse = fit_temperature(task.truth, predictions, task.folds)[0]
+        threshold = task.thresholds(temperature_scale(predictions, inverse))[0]
+        model = cls(metadata, ensemble, task.dataset.encoder, task.target, threshold, inverse)
+        model.constant = constant = _constant(task)
+        priors = np.broadcast_to(constant.value, predictions.shape)
+        model.constant_threshold = task.thresholds(priors)[0]
+        return model
+
+    def _nodes(self) -> Graph:
+        calibrate = partial(temperature_scale, inverse_temperature=self.inverse_temperature)
+        return super()._nodes() | {"calibrator": Node(calibrate, ("combiner",))}
 
     def baseline(self) -> Self | None:
         if model := super().baseline():
@@ -142,13 +131,27 @@ class Classifier(SupervisedModel):
         """The labels, in the order of `predict_proba`'s columns."""
         return self.target.labels(np.arange(len(self.target.classes or ())))
 
-    def finish(self, combined: np.ndarray) -> np.ndarray:
-        return classification.temperature_scale(combined, self.inverse_temperature)
-
     def predict_proba(self, rows: Any, **options: Any) -> np.ndarray:
-        return self._checked(*read_rows(rows, options))
+        """Predict each row's class probabilities.
+
+        Parameters
+        ----------
+        rows : DataFrame, path or URL
+            A table with the columns that the model was trained on, in any order.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`.
+
+        Examples
+        --------
+        >>> model.predict_proba("new.csv")[:, 1]
+        """
+        return self.outputs(*read_rows(rows, options), warn=True)
 
     def cut(self, options: PredictOptions) -> float:
+        """The decision threshold: the caller's, or else the model's."""
         if options.threshold is None:
             return self.threshold
         if len(self.classes_) > 2:
@@ -177,26 +180,24 @@ class Regressor(SupervisedModel):
 
     @classmethod
     def build(
-        cls, metadata: Metadata, ensemble: Ensemble, task: "Regression", predictions: np.ndarray
+        cls, metadata: Metadata, ensemble: Ensemble, task: Regression, predictions: np.ndarray
     ) -> Self:
         intervals = Conformal.fit(task.truth.values, predictions[:, 0], task.has_negatives)
-        return cls(
-            metadata,
-            ensemble,
-            task.dataset.encoder,
-            task.target,
-            intervals,
-            constant=_constant(task),
-        )
+        encoder, constant = task.dataset.encoder, _constant(task)
+        return cls(metadata, ensemble, encoder, task.target, intervals, constant=constant)
+
+    def _nodes(self) -> Graph:
+        return super()._nodes() | {"intervals": Node(self.intervals.around, ("combiner", "level"))}
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
-        return self._checked(*read_rows(rows, options))[:, 0]
+        return self.outputs(*read_rows(rows, options), warn=True)[:, 0]
 
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
         if options.threshold is not None:
             raise SettingsError("--threshold needs two classes; this model predicts a number.")
-        lower, upper = self.intervals.around(outputs[:, 0], options.level or DEFAULT_LEVEL)
-        return {"prediction": outputs[:, 0], "lower": lower, "upper": upper}
+        values = {"combiner": outputs, "level": options.level or DEFAULT_LEVEL}
+        lower, upper = compute(self._nodes(), "intervals", values)
+        return {"prediction": outputs[:, 0], "lower": lower[:, 0], "upper": upper[:, 0]}
 
     def labelled(self, table: pd.DataFrame, options: PredictOptions) -> tuple[Truth, np.ndarray]:
         """The outputs are the prediction and its two bounds."""
@@ -207,5 +208,5 @@ class Regressor(SupervisedModel):
         return regression.WITH_INTERVALS | self._custom_scores()
 
 
-def _constant(task: "Tabular") -> Any:
+def _constant(task: Tabular) -> Any:
     return next(task.train(BASELINE_FAMILY, {}, None, 1)).freeze()

@@ -1,4 +1,4 @@
-"""What models that predict row by row share."""
+"""The base class of models that predict row by row."""
 
 import functools
 import threading
@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from automl.errors import DataError
 from automl.features.matrix import Features
 from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
-from automl.model.base import Model, warn_caller
+from automl.model.base import Graph, Model, Node, compute, warn_caller
 from automl.runtime import limited_threads
 from automl.schema.cells import subsample
 from automl.settings import PredictOptions
@@ -26,82 +26,77 @@ if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
 
-# Recipes and members make temporaries of a few kilobytes a row.
+# Feature pipelines and members make temporaries of a few kilobytes a row.
 _MAX_ROWS_AT_ONCE = 50_000
 _MIN_BLOCK_ROWS = 128
+_NO_OPTIONS = PredictOptions.model_construct()
 # BLAS has one thread count for the whole process, so only one batch at a time may change it.
 _using_all_cores = threading.Lock()
-
-
-def in_parallel(predict: Callable[[Features], np.ndarray], features: Features) -> np.ndarray:
-    """On Arrow's number of threads, which follows OMP_NUM_THREADS. The learners free the GIL."""
-    if len(features) < 2 * _MIN_BLOCK_ROWS:
-        return predict(features)
-    threads = min(pa.cpu_count(), len(features) // _MIN_BLOCK_ROWS)
-    rounds = -(-len(features) // _MAX_ROWS_AT_ONCE)
-    size = -(-len(features) // (threads * rounds))
-    blocks = [features.take(slice(start, start + size)) for start in range(0, len(features), size)]
-    if threads == 1 or not _using_all_cores.acquire(blocking=False):
-        return np.concatenate(list(map(predict, blocks)))
-    try:
-        with limited_threads(_blas(), 1), ThreadPoolExecutor(threads) as pool:
-            return np.concatenate(list(pool.map(predict, blocks)))
-    finally:
-        _using_all_cores.release()
-
-
-@functools.cache
-def _blas() -> "ThreadpoolController":
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-_NO_OPTIONS = PredictOptions.model_construct()
 
 
 @dataclass
 class TabularModel(Model):
     encoder: TableEncoder
 
+    output_node: ClassVar[str] = "combiner"  # the node that gives `outputs`
+
+    @property
+    def graph(self) -> Graph:
+        return {"encoder": Node(self.encoder.encode, ("rows", "options"))} | self._nodes()
+
+    def _nodes(self) -> Graph:
+        """The nodes that follow the encoder."""
+        return self._ensemble_nodes("encoder")
+
     @abstractmethod
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
         """The columns that stand for `outputs` in a table; the first is `prediction`."""
 
-    def outputs(self, table: pd.DataFrame, options: PredictOptions = _NO_OPTIONS) -> np.ndarray:
-        """One row for each of the table's: class probabilities, or a single value."""
-        return self.predict_encoded(self.encoder.encode(table, options))
+    def outputs(
+        self, table: pd.DataFrame, options: PredictOptions = _NO_OPTIONS, warn: bool = False
+    ) -> np.ndarray:
+        """Class probabilities, or a single value, for each row. `warn` checks for data drift."""
+        graph = self.graph
+        features = compute(graph, "encoder", {"rows": table, "options": options})
+        if warn:
+            warn_caller(drift_warnings(self.encoder, table, features.values), stacklevel=4)
+        return self.predict_encoded(features, graph)
 
-    def predict_encoded(self, features: Features) -> np.ndarray:
-        return in_parallel(self.predict_block, features)
-
-    def predict_block(self, features: Features) -> np.ndarray:
-        return self.finish(self.ensemble.predict(features))
-
-    def finish(self, combined: np.ndarray) -> np.ndarray:
-        return combined
-
-    def _checked(self, table: pd.DataFrame, options: PredictOptions) -> np.ndarray:
-        """`outputs`, with a warning of any drift."""
-        features = self.encoder.encode(table, options)
-        warn_caller(drift_warnings(self.encoder, table, features.values), stacklevel=4)
-        return self.predict_encoded(features)
+    def predict_encoded(self, features: Features, graph: Graph | None = None) -> np.ndarray:
+        """`outputs` for rows that are already encoded."""
+        nodes, output = graph or self.graph, self.output_node
+        return _in_parallel(lambda block: compute(nodes, output, {"encoder": block}), features)
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
         table, given = read_rows(rows, options)
-        return self.columns(self._checked(table, given), given)["prediction"]
+        return self.columns(self.outputs(table, given, warn=True), given)["prediction"]
 
     def predict_table(self, rows: Any, **options: Any) -> pd.DataFrame:
         table, given = read_rows(rows, options)
-        return beside(table, pd.DataFrame(self.columns(self._checked(table, given), given)))
+        return beside(table, self.columns(self.outputs(table, given, warn=True), given))
 
     def predict_quietly(self, rows: Any, **options: Any) -> pd.DataFrame:
         table, given = read_rows(rows, options)
-        return beside(table, pd.DataFrame(self.columns(self.outputs(table, given), given)))
+        return beside(table, self.columns(self.outputs(table, given), given))
 
     def explain(self, rows: Any, **options: Any) -> pd.DataFrame:
-        """How much each of the user's columns adds to each row's prediction."""
-        from automl.model.explain import contributions
+        """Estimate how much each column adds to each row's prediction (Shapley values).
+
+        Parameters
+        ----------
+        rows : DataFrame, path or URL
+            The rows to explain.
+
+        Returns
+        -------
+        DataFrame
+            One column for each that the model uses, then `base`. A row sums to its prediction.
+
+        Examples
+        --------
+        >>> model.explain("new.csv").abs().mean()
+        """
+        from automl.model.explain import contributions  # which imports this module
 
         return contributions(self, *read_rows(rows, options))
 
@@ -114,15 +109,15 @@ class TabularModel(Model):
         return drift_warnings(self.encoder, table, self.encoder.values(table, given))
 
 
-def beside(table: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
-    """Scoring a scored file again must not lose the earlier columns or hide the new ones."""
+def beside(table: pd.DataFrame, added: dict[str, np.ndarray]) -> pd.DataFrame:
+    """The table with added columns. Clashing input columns are renamed, so that none is lost."""
     renamed: dict[str, str] = {}
-    for name in table.columns.intersection(added.columns):
+    for name in (name for name in table.columns if name in added):
         free = f"{name}_input"
-        while free in (*table.columns, *added.columns, *renamed.values()):
+        while free in (*table.columns, *added, *renamed.values()):
             free += "_input"
         renamed[name] = free
-    return pd.concat([table.rename(columns=renamed), added.set_axis(table.index)], axis=1)
+    return pd.concat([table.rename(columns=renamed), pd.DataFrame(added, table.index)], axis=1)
 
 
 def read_rows(rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, PredictOptions]:
@@ -130,3 +125,28 @@ def read_rows(rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, Predict
         raise DataError("This model needs rows to score: give it a table.")
     given = PredictOptions.of(options) if options else _NO_OPTIONS
     return read_table(rows, given), given
+
+
+def _in_parallel(predict: Callable[[Features], np.ndarray], features: Features) -> np.ndarray:
+    """Predict blocks of rows on threads, as many as Arrow uses (it follows OMP_NUM_THREADS)."""
+    if len(features) < 2 * _MIN_BLOCK_ROWS:
+        return predict(features)
+    threads = min(pa.cpu_count(), len(features) // _MIN_BLOCK_ROWS)
+    rounds = -(-len(features) // _MAX_ROWS_AT_ONCE)
+    size = -(-len(features) // (threads * rounds))
+    blocks = [features.take(slice(start, start + size)) for start in range(0, len(features), size)]
+    if threads == 1 or not _using_all_cores.acquire(blocking=False):
+        return np.concatenate(list(map(predict, blocks)))
+    try:
+        # The learners release the GIL.
+        with limited_threads(_blas(), 1), ThreadPoolExecutor(threads) as pool:
+            return np.concatenate(list(pool.map(predict, blocks)))
+    finally:
+        _using_all_cores.release()
+
+
+@functools.cache
+def _blas() -> "ThreadpoolController":
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

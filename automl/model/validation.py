@@ -4,7 +4,6 @@ LightGBM trusts its text format, and a slip there ends the process, so that is r
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +14,9 @@ import pyarrow.compute as pc
 from automl.families.tabular.lightgbm import Booster
 from automl.families.tabular.trees import Trees
 from automl.model.ensemble import Ensemble, Member
-from automl.storage.archive import Component, components_in
+from automl.storage.archive import components_in
 
+CATEGORICAL = 1  # the bit in `decision_type`
 _COUNT = r"\d{1,9}"
 _WHOLE = r"-?\d{1,10}"
 _REAL = r"-?(?:\d{1,20}(?:\.\d+)?|\d(?:\.\d+)?e(?:[+-][012]?\d\d|\+300|-3[012]\d)|inf|nan)"
@@ -55,7 +55,6 @@ _TAIL = re.compile(
     rb"end of trees\n\nfeature_importances:\n(?:Column_\d+=\d+\n)*\nparameters:\n"
     rb"(?:\[\w+: [-+.,\w\[\]]*\]\n)*\nend of parameters\n\npandas_categorical:null\n"
 )
-CATEGORICAL = 1  # the bit in `decision_type`
 
 
 @dataclass
@@ -83,7 +82,7 @@ class BoosterText:
 
 
 def read_booster(text: bytes) -> BoosterText:
-    """Raises ValueError unless LightGBM can parse the text, and predict from it, safely."""
+    """Parse a LightGBM model's text. Raises ValueError unless LightGBM can use it safely."""
     head, end = _HEAD.match(text), text.rfind(b"end of trees\n")
     if head is None or not _TAIL.fullmatch(text, end):
         raise ValueError("a booster's header is not as LightGBM writes it")
@@ -162,26 +161,15 @@ def _check_forest(trees: Trees) -> None:
             raise ValueError("a tree leads to a node that does not exist")
 
 
-def _check_member(member: Member) -> None:
-    if not member.predictors or not 0 <= member.weight < np.inf:
-        raise ValueError(f"the member {member.name!r} has no model or no valid weight")
-
-
-def _check_ensemble(ensemble: Ensemble) -> None:
-    if abs(sum(member.weight for member in ensemble.members) - 1) > 1e-4:
-        raise ValueError("the members' weights do not add up to 1")
-
-
-_CHECKS: dict[type[Component], Callable[[Any], object]] = {
-    Booster: lambda booster: read_booster(booster.text),
-    Trees: _check_forest,
-    Member: _check_member,
-    Ensemble: _check_ensemble,
-}
-
-
 def check_components(whole: Any) -> None:
-    """Raises ValueError, naming the first fault."""
-    for part in components_in(whole):
-        if check := _CHECKS.get(type(part)):
-            check(part)
+    """Check every stored component. Raises ValueError, naming the first fault."""
+    for component in components_in(whole):
+        match component:
+            case Booster(text=text):
+                read_booster(text)
+            case Trees():
+                _check_forest(component)
+            case Member() if not component.predictors or not 0 <= component.weight < np.inf:
+                raise ValueError(f"the member {component.name!r} has no model or no valid weight")
+            case Ensemble(members=members) if abs(sum(m.weight for m in members) - 1) > 1e-4:
+                raise ValueError("the members' weights do not add up to 1")

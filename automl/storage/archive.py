@@ -29,16 +29,16 @@ class Component:
     """Base of every dataclass that may be stored. Only these are built when a file is opened.
 
     Fields hold JSON values, tuples, dicts with text keys, bytes, arrays of numbers or dates, and
-    other parts. Keep derived state in a `cached_property`. Each class needs a tag in
+    other components. Keep derived state in a `cached_property`. Each class needs a tag in
     `automl.storage.registry`, and its field names are part of the file format.
     """
 
-    # Whether using the part can run code that the file chooses.
+    # Whether using the component can run code that the file chooses.
     needs_trust: ClassVar[bool] = False
 
 
 def components_in(value: Any) -> Iterator[Component]:
-    """Every part that would be stored with `value`."""
+    """Every component that would be stored with `value`."""
     if isinstance(value, Component):
         yield value
         value = _stored_fields(value)
@@ -47,21 +47,19 @@ def components_in(value: Any) -> Iterator[Component]:
             yield from components_in(item)
 
 
-def _stored_fields(part: Any) -> dict[str, Any]:
-    return {
-        field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.init
-    }
+def _stored_fields(component: Any) -> dict[str, Any]:
+    return {f.name: getattr(component, f.name) for f in dataclasses.fields(component) if f.init}
 
 
 def write_archive(file: Path | IO[bytes], manifest: dict[str, Any]) -> None:
-    """Write `manifest`, which may hold parts, as one zip of JSON and array files."""
+    """Write `manifest`, which may hold components, as one zip of JSON and array files."""
     with zipfile.ZipFile(file, "w") as archive:
         content = _encode({"format_version": FORMAT_VERSION, **manifest}, archive)
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(content))
 
 
 def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dict[str, Any]:
-    """The named entries of an archive's manifest; `a.b` is the field `b` of the entry `a`."""
+    """The named values in an archive's manifest; `a.b` is the field `b` of the value `a`."""
     name = file if isinstance(file, Path) else "The archive"
     try:
         with zipfile.ZipFile(file) as archive:
@@ -70,8 +68,7 @@ def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dic
             content = json.loads(decoder.read(MANIFEST))
             if content["format_version"] > FORMAT_VERSION:
                 raise needs_upgrade(name, f"format {content['format_version']}")
-            found = {key: reduce(getitem, key.split("."), content) for key in keys}
-            return {key: decoder.decode(value) for key, value in found.items()}
+            return {key: decoder.decode(reduce(getitem, key.split("."), content)) for key in keys}
     except AutoMLError:
         raise
     except OSError as error:
@@ -149,11 +146,11 @@ class _Decoder:
         if "$array" in value:
             return read_array(self.read(value["$array"]))
         if "$type" in value:
-            return self._part(value.pop("$type"), value.pop("$version"), value)
+            return self._component(value.pop("$type"), value.pop("$version"), value)
         if "$part" in value:
             if (name := value.pop("$part")) not in FORMAT_1_TAGS:
                 raise ValueError(f"{name!r} is not a part of a model")
-            return self._part(FORMAT_1_TAGS[name], 0, value)
+            return self._component(FORMAT_1_TAGS[name], 0, value)
         return {key: self.decode(item) for key, item in value.get("$dict", value).items()}
 
     def read(self, entry: str) -> bytes:
@@ -164,7 +161,7 @@ class _Decoder:
         with self.archive.open(entry) as file:
             return file.read(self.archive.getinfo(entry).file_size)
 
-    def _part(self, tag: str, version: int, fields: dict[str, Any]) -> Component:
+    def _component(self, tag: str, version: int, fields: dict[str, Any]) -> Component:
         require_known(tag, version, self.name)
         kind = pkgutil.resolve_name(f"automl.{CLASSES[tag][1]}")
         if not issubclass(kind, Component):
@@ -173,7 +170,7 @@ class _Decoder:
             raise untrusted("This model holds a custom estimator, and loading it can run code.")
         values = migrate(tag, version, self.decode(fields))
         for field in dataclasses.fields(kind):
-            if field.name in values and not _suits(values[field.name], field.type):
+            if field.name in values and not _has_type(values[field.name], field.type):
                 raise ValueError(f"{tag}.{field.name} holds a value of the wrong type")
         return kind(**values)
 
@@ -190,11 +187,11 @@ def read_array(content: bytes) -> np.ndarray:
     return values.reshape(shape, order="F" if fortran_order else "C")
 
 
-def _suits(value: Any, annotation: Any) -> bool:
-    """Any number passes for another, and a list for a tuple, as they do in use."""
+def _has_type(value: Any, annotation: Any) -> bool:
+    """Whether a value fits a type. Any number passes for another, and a list for a tuple."""
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin in (Union, types.UnionType):
-        return any(_suits(value, each) for each in arguments)
+        return any(_has_type(value, each) for each in arguments)
     if origin is Literal:
         return isinstance(value, str | int) and value in arguments
     if origin in (list, tuple):
@@ -206,7 +203,7 @@ def _suits(value: Any, annotation: Any) -> bool:
         samples = {
             id(item) if isinstance(item, list | tuple) else type(item): item for item in value
         }
-        return all(_suits(item, arguments[0]) for item in samples.values())
+        return all(_has_type(item, arguments[0]) for item in samples.values())
     if origin in (bool, int, float):
         return isinstance(value, int | float)
     return origin is Any or not isinstance(origin, type) or isinstance(value, origin)

@@ -3,8 +3,6 @@
 import pkgutil
 from typing import Any
 
-import numpy as np
-
 from automl.leaderboard.selection import CandidateModel
 from automl.model.base import Metadata, Model
 from automl.model.ensemble import Ensemble, Member
@@ -20,15 +18,6 @@ _MODELS = {
     "clustering": "automl.model.clusterer:Clusterer",
     "forecasting": "automl.model.forecaster:Forecaster",
 }
-
-
-def build_model(
-    metadata: Metadata, ensemble: Ensemble, task: Task, predictions: np.ndarray
-) -> Model:
-    kind: type[Model] = pkgutil.resolve_name(_MODELS[task.name])
-    return kind.build(metadata, ensemble, task, predictions)
-
-
 _SHAPE_THE_TASK = {*ColumnOptions.model_fields, *ForecastOptions.model_fields}
 _SHAPE_THE_TASK |= {"metric", "greater_is_better", "threshold", "monotone", "clusters"}
 
@@ -43,17 +32,12 @@ def plain_settings(settings: Settings) -> dict[str, Any]:
 
 
 def gather_ensemble(folder: RunFolder, candidate: CandidateModel, trust: bool) -> Ensemble:
-    members = [
-        Member(
-            trial.model,
-            trial.family,
-            {name: _storable(value) for name, value in trial.params.items()},
-            trial.stages,
-            candidate.weights[trial.model],
-            folder.trial_predictors(trial.model, trust),
-        )
-        for trial in candidate.members
-    ]
+    members = []
+    for trial in candidate.members:
+        params = {name: _storable(value) for name, value in trial.params.items()}
+        name, weight = trial.model, candidate.weights[trial.model]
+        predictors = folder.trial_predictors(name, trust)
+        members.append(Member(name, trial.family, params, trial.stages, weight, predictors))
     return Ensemble(candidate.rule, members)
 
 
@@ -67,16 +51,10 @@ def assemble(
     task: Task, settings: Settings, candidate: CandidateModel, ensemble: Ensemble
 ) -> Model:
     kept = {key: value for key, value in plain_settings(settings).items() if key in _SHAPE_THE_TASK}
-    metadata = Metadata(
-        candidate.record.model,
-        task.name,
-        task.metric.name,
-        candidate.record.score,
-        task.validation,
-        kept,
-        candidate.adjusted,
-    )
-    model = build_model(metadata, ensemble, task, candidate.predictions)
+    name, score, adjusted = candidate.record.model, candidate.record.score, candidate.adjusted
+    metadata = Metadata(name, task.name, task.metric.name, score, task.validation, kept, adjusted)
+    kind: type[Model] = pkgutil.resolve_name(_MODELS[task.name])
+    model = kind.build(metadata, ensemble, task, candidate.predictions)
     model.custom_metrics = custom_metrics(task, settings)
     return model
 

@@ -1,4 +1,4 @@
-"""The files of a run."""
+"""The run folder: its files, its lock, and each trial's stored models and predictions."""
 
 import io
 import json
@@ -35,7 +35,7 @@ DEFAULT_PARENT = Path("automl-runs")
 
 @dataclass
 class RunInfo:
-    """What a run is about; written once, before its first trial."""
+    """The contents of run.json, which is written once, before the first trial."""
 
     source: str
     settings: dict[str, Any]
@@ -78,7 +78,7 @@ class RunFolder:
 
     @staticmethod
     def check_free(path: Path | None) -> None:
-        if path is None or not path.exists() or RunFolder(path).never_began():
+        if path is None or not path.exists() or RunFolder(path)._never_began():
             return
         if path.is_file() or any(path.iterdir()):
             raise StorageError(
@@ -86,7 +86,7 @@ class RunFolder:
                 "Choose another --out, or continue it with `automl resume`."
             )
 
-    def never_began(self) -> bool:
+    def _never_began(self) -> bool:
         return self.starting_file.exists() and not self.info_file.exists()
 
     @classmethod
@@ -148,7 +148,7 @@ class RunFolder:
     @classmethod
     def open(cls, path: Path | str) -> Self:
         folder = cls(Path(path))
-        if folder.never_began():
+        if folder._never_began():
             raise StorageError(
                 f"The sweep in {path} has not reached its first trial. "
                 "If it was stopped, run the same `automl sweep` command again."
@@ -163,7 +163,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The right to write. The system frees it if this process dies."""
+        """Hold the folder's write lock. The system releases it if this process dies."""
         import filelock
 
         lock = filelock.FileLock(self.lock_file, blocking=False)
@@ -199,12 +199,12 @@ class RunFolder:
         )
 
     def require_in_place(self) -> None:
-        """Call it before a write, which would make the folder anew."""
+        """Raise if the folder was moved or deleted. A write would otherwise make it anew."""
         if not (self._is_in_place() and self.info_file.exists()):
             raise self._moved()
 
     def _clear_up_after_move(self, handle: int | None) -> None:
-        """A write that was under way leaves a partial file there, or a new half folder here."""
+        """Delete what an interrupted write left: a partial file there, or a half folder here."""
         if not self.lock_file.exists() and not self.info_file.exists():
             _remove([*self.own_paths(), self.path])
         with suppress(OSError):
@@ -222,7 +222,7 @@ class RunFolder:
         self.starting_file.unlink(missing_ok=True)
 
     def info(self) -> RunInfo:
-        """What run.json says, with only the settings that are safe to take from a stranger."""
+        """Read run.json, keeping only the settings that are safe in an untrusted run."""
         try:
             content = json.loads(self.info_file.read_bytes())
             if content["format_version"] > FORMAT_VERSION:
@@ -250,17 +250,14 @@ class RunFolder:
         with atomic_path(models_file) as partial:
             partial.write_bytes(models)
 
-    def has_trial(self, name: str) -> bool:
-        return all(file.exists() for file in self._trial_files(name))
-
     def kept(
         self, records: list[TrialRecord], task: Task | None = None
     ) -> tuple[list[TrialRecord], dict[str, np.ndarray]]:
-        """The entries whose files are here and sound, and their validation predictions."""
+        """The finished trials whose files are intact, and their out-of-fold predictions."""
         finished = {record.model: record for record in records if record.status == "ok"}
         predictions = {}
         for name in finished:
-            if self.has_trial(name) and name not in self.damaged:
+            if name not in self.damaged and all(map(Path.exists, self._trial_files(name))):
                 with suppress(DamagedError, FileNotFoundError):
                     predictions[name] = self._trial_predictions(name, task)
         return [finished[name] for name in predictions], predictions

@@ -15,7 +15,7 @@ from automl.storage.migrations import from_record, to_record
 
 @dataclass
 class RunSummary:
-    """What was saved, and the rows that exist only once a search has been summed up."""
+    """Which model was saved, and the leaderboard rows of ensembles and skipped families."""
 
     selected: str
     records: list[TrialRecord]
@@ -42,7 +42,7 @@ class Journal:
         return [record for record in self._records() if isinstance(record, TrialRecord)]
 
     def summary(self) -> RunSummary | None:
-        """The latest, which describes the model file."""
+        """The latest summary, which describes the model file."""
         latest, trials = None, 0
         for record in self._records():
             if isinstance(record, TrialRecord):
@@ -60,7 +60,7 @@ class Journal:
         line = json.dumps(record, default=repr).encode() + b"\n"
         with writing(self.path), self.path.open("a+b", buffering=0) as file:
             if size := file.tell():
-                # After a crash in mid-line, start a new one, so that only the torn entry is lost.
+                # After a crash in mid-line, start a new one, so that only the torn record is lost.
                 file.seek(-1, os.SEEK_END)
                 line = line if file.read(1) == b"\n" else b"\n" + line
             try:
@@ -71,7 +71,7 @@ class Journal:
                 raise
 
     def _records(self) -> Iterator[TrialRecord | RunSummary]:
-        """Without lines that are torn, lack a field or tell of another event."""
+        """The journal's records, without lines that are torn, lack a field or are another event."""
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             with suppress(ValueError, TypeError, KeyError, AttributeError):
                 record = json.loads(line)
@@ -79,8 +79,6 @@ class Journal:
                     yield from_record(TrialRecord, record, self.path)
                 elif record["event"] == "saved":
                     summary = from_record(RunSummary, record, self.path)
-                    records: list[Any] = summary.records
-                    summary.records = [
-                        from_record(TrialRecord, each, self.path) for each in records
-                    ]
+                    rows: list[Any] = summary.records
+                    summary.records = [from_record(TrialRecord, row, self.path) for row in rows]
                     yield summary

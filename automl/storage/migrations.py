@@ -21,9 +21,9 @@ def add(**values: Any) -> Migration:
     return lambda fields: values | fields
 
 
+_MODELS = ["classifier", "regressor", "clusterer", "forecaster"]
 # Tags, a version, and what their fields need if they were stored below that version; oldest first.
 # All that format 1 stored has version 0.
-_MODELS = ["classifier", "regressor", "clusterer", "forecaster"]
 MIGRATIONS: list[tuple[list[str], int, Migration]] = [
     (_MODELS, 1, rename("card", "metadata")),
     (_MODELS, 1, rename("vote", "ensemble")),

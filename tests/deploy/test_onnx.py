@@ -139,7 +139,7 @@ def test_any_rows_agree(exported, rows):
 
 def test_a_graph_that_differs_is_not_written(runs, tmp_path, monkeypatch):
     right = members._CONVERTERS[Linear]
-    monkeypatch.setitem(members._CONVERTERS, Linear, lambda part, x: right(part, x) * 1.01)
+    monkeypatch.setitem(members._CONVERTERS, Linear, lambda it, x: right(it, x) * 1.01)
     with pytest.raises(StorageError, match="differs from the native model"):
         export_model(runs("binary"), tmp_path / "m.onnx", model="weighted_vote")
     assert not list(tmp_path.iterdir())

@@ -11,7 +11,7 @@ def shifted(rows, seed):
     return table.assign(y=5 * table["y"] + 1e5)
 
 
-def recipe(model):
+def hyperparameters(model):
     return [(member.name, member.weight, member.params) for member in model.ensemble.members]
 
 
@@ -23,7 +23,7 @@ def test_the_same_members_learn_the_new_data(runs, command, tmp_path):
     status, out, _ = command("retrain", run.path, new, *arguments)
     assert status == 0 and "The new model is better" in out
     model = automl.load(tmp_path / "m")
-    assert recipe(model) == recipe(run.model)
+    assert hyperparameters(model) == hyperparameters(run.model)
     assert model.encoder.schema.names == run.model.encoder.schema.names
     old_error, new_error = (
         np.sqrt(np.mean((m.predict(test) - test["y"]) ** 2)) for m in (run.model, model)
@@ -72,5 +72,5 @@ def test_a_forecaster_moves_on_to_the_new_history(runs):
 def test_a_clustering_is_fitted_again(runs):
     old, table = runs("clustering").model, tables.customers(200, 4)[0]
     new = automl.retrain(old, table, test=table, workers=1).model
-    assert recipe(new) == recipe(old)
+    assert hyperparameters(new) == hyperparameters(old)
     assert sum(new.summary["points"]) == 200

@@ -40,7 +40,7 @@ def test_kernel_members_store_no_row_even_if_rows_repeat(tmp_path, family, kind)
         features = values
         for step in getattr(predictor, "steps", ()):
             features = step.apply(features)
-        [kernel] = [part for part in components_in(predictor) if hasattr(part, "vectors")]
+        [kernel] = [each for each in components_in(predictor) if hasattr(each, "vectors")]
         rows = kernel.design.apply(features.values)
         assert_no_row_among(kernel.vectors, rows @ getattr(kernel, "stretch", np.eye(len(rows.T))))
     assert model.privacy_note() == ""

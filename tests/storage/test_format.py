@@ -163,7 +163,7 @@ def test_migrations_apply_in_order_to_what_was_stored_before_them(monkeypatch):
 
 def test_run_records_are_migrated_and_read_tolerantly(monkeypatch, tmp_path):
     run = automl.Run(shutil.copytree(FIXTURES / "format-1" / "killed" / "run", tmp_path / "run"))
-    info, entries, journal = run.info, run.records, run.folder.journal.path
+    info, records, journal = run.info, run.records, run.folder.journal.path
     for file, old in [(journal, '"fold_scores"'), (run.folder.info_file, '"validation"')]:
         file.write_text(file.read_text().replace(old, '"unknown": 1, "earlier_name"'))
     steps = [
@@ -174,7 +174,7 @@ def test_run_records_are_migrated_and_read_tolerantly(monkeypatch, tmp_path):
     with journal.open("a") as file:
         file.write('[]\n{"event": "other"}\n{"event": "trial"}\n{"event": "saved", "entr\n')
     assert automl.Run(run).info == info
-    assert [each.fold_scores for each in run.records] == [each.fold_scores for each in entries]
+    assert [each.fold_scores for each in run.records] == [each.fold_scores for each in records]
 
 
 @pytest.mark.parametrize(

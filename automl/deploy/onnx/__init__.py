@@ -3,7 +3,6 @@
 import functools
 import json
 import operator
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ _MAX_BYTES = 2**31 - 1
 def check_convertible(model: Model) -> TabularModel:
     """Refuse a model whose task or columns have no ONNX form, whatever its members are."""
     others = "--format automl or mlflow"
-    if type(model) not in _HEADS or not isinstance(model, TabularModel):
+    if not isinstance(model, Classifier | Regressor):
         raise SettingsError(f"A {model.metadata.task} model has no ONNX form. Use {others}.")
     schema = model.encoder.schema
     if odd := [column for column in schema.columns if column.type not in CONVERTIBLE_TYPES]:
@@ -56,19 +55,17 @@ def check_convertible(model: Model) -> TabularModel:
     return model
 
 
-def unconvertible_members(ensemble: Ensemble) -> list[str]:
-    return [
-        each.name for each in ensemble.members if not all(map(members.converts, each.predictors))
-    ]
-
-
 def write_onnx(model: TabularModel, out: Path, rows: pd.DataFrame | None, options: Any) -> str:
     """Write the graph if it agrees with the model, and say how closely it does."""
     table = model.encoder.examples()[:0] if rows is None else rows
     everything = feed_of(model.encoder, table, options)
     graph = Graph(model.encoder.schema.names)
     x = encode_columns(graph, model.encoder, everything)
-    _HEADS[type(model)](model, _ensemble(model.ensemble, x, model.self_test().shape[1]))
+    combined = _ensemble(model.ensemble, x, model.self_test().shape[1])
+    if isinstance(model, Classifier):
+        _classifier(model, combined)
+    else:
+        graph.output("prediction", combined.take(0), np.float64, ["n"])
     graph.model.metadata_props.add(key="model", value=model.metadata.name)
     try:
         content = graph.model.SerializeToString()
@@ -127,13 +124,6 @@ def _classifier(model: Classifier, shares: Tensor) -> None:
     graph.output("prediction", graph.node("Gather", labels, picked), labels.dtype, ["n"])
     graph.output("probabilities", shares, np.float64, ["n", len(labels)])
     graph.model.metadata_props.add(key="classes", value=json.dumps(model.target.classes))
-
-
-def _regressor(model: Regressor, values: Tensor) -> None:
-    values.graph.output("prediction", values.take(0), np.float64, ["n"])
-
-
-_HEADS: dict[type, Callable[[Any, Tensor], None]] = {Classifier: _classifier, Regressor: _regressor}
 
 
 def _compare(model: TabularModel, content: bytes, feed: Feed) -> tuple[float, int]:

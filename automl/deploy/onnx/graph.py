@@ -24,6 +24,11 @@ _LISTS = {
     "b": (AttributeProto.INTS, "ints"),
     "S": (AttributeProto.STRINGS, "strings"),
 }
+CONVERTIBLE_TYPES = ("number", "boolean", "category")
+_UNSEEN = "a value that no table holds"
+_MADE_UP_ROWS = 64
+
+Feed = dict[str, np.ndarray]
 
 
 def _binary(operator: str) -> Any:
@@ -124,28 +129,21 @@ def _attribute(name: str, value: Any) -> AttributeProto:
     return AttributeProto(name=name, type=kind, **{field: items})
 
 
-CONVERTIBLE_TYPES = ("number", "boolean", "category")
-_UNSEEN = "a value that no table holds"
-_MADE_UP_ROWS = 64
-
-Feed = dict[str, np.ndarray]
-
-
-def encode_columns(graph: Graph, encoder: TableEncoder, seen: Feed) -> Tensor:
-    """The inputs have the types of `seen`, which also adds the real rows' own spellings."""
+def encode_columns(graph: Graph, encoding: TableEncoder, seen: Feed) -> Tensor:
+    """The table encoder as a graph. `seen` gives the input types and the real rows' spellings."""
     columns, numbers = [], {}
-    for column, coding in zip(encoder.schema.columns, encoder.encoders, strict=True):
-        if column.type == "number" and isinstance(coding, NumberEncoder):
+    for column, encoder in zip(encoding.schema.columns, encoding.encoders, strict=True):
+        if column.type == "number" and isinstance(encoder, NumberEncoder):
             kind = seen[column.name].dtype.type
             value = graph.input(column.name, kind)
             for marker in column.markers:
                 value = value.replace(value.then("Equal", kind(marker)), kind(np.nan))
             numbers[column.name] = value
             if kind is np.float64:
-                value = (value - coding.origin).cast(np.float32)
+                value = (value - encoder.origin).cast(np.float32)
         else:
-            other = coding.other_code if isinstance(coding, CategoryEncoder) else np.nan
-            spellings, codes = _lookup(column, coding, seen[column.name], other)
+            other = encoder.other_code if isinstance(encoder, CategoryEncoder) else np.nan
+            spellings, codes = _lookup(column, encoder, seen[column.name], other)
             value = graph.input(column.name, object).then(
                 "LabelEncoder",
                 domain=ML,
@@ -154,15 +152,15 @@ def encode_columns(graph: Graph, encoder: TableEncoder, seen: Feed) -> Tensor:
                 default_float=float(other),
             )
         columns.append(value)
-    columns += [difference.cast(np.float32) for difference in encoder.subtract(numbers)]
+    columns += [difference.cast(np.float32) for difference in encoding.subtract(numbers)]
     return finite(graph.join(columns))
 
 
 def _lookup(
-    column: Column, coding: ColumnEncoder, seen: np.ndarray, other: float
+    column: Column, encoder: ColumnEncoder, seen: np.ndarray, other: float
 ) -> tuple[list[str], np.ndarray]:
-    """ONNX cannot trim or normalise text, so each level is listed as files usually spell it."""
-    levels = coding.codes if isinstance(coding, CategoryEncoder) else [*BOOLEAN_WORDS, "0", "1"]
+    """Each level's usual spellings and their codes, since ONNX cannot trim or normalise text."""
+    levels = encoder.codes if isinstance(encoder, CategoryEncoder) else [*BOOLEAN_WORDS, "0", "1"]
     spellings = {"", " ", *seen.ravel()}
     for level in map(str, levels):
         spellings |= {level, f" {level}", f"{level} ", f"{level}."}
@@ -170,8 +168,8 @@ def _lookup(
         spellings |= {f"{level}.0", f"{level}.00", f"{level}0", unicodedata.normalize("NFD", level)}
     ordered = pd.Series(sorted(spellings), dtype="str")
     locale = Locale(pd.DataFrame(), None)
-    if isinstance(coding, CategoryEncoder):
-        codes = coding.encode(column, ordered, locale)[0]
+    if isinstance(encoder, CategoryEncoder):
+        codes = encoder.encode(column, ordered, locale)[0]
     else:
         codes = column.read(ordered, locale).values
     # Rare labels get the default, so they stay out. The runtime refuses an empty table.
@@ -179,15 +177,13 @@ def _lookup(
     return ordered[kept].tolist(), codes[kept]
 
 
-def feed_of(encoder: TableEncoder, table: pd.DataFrame, options: Any = None) -> Feed:
+def feed_of(encoding: TableEncoder, table: pd.DataFrame, options: Any = None) -> Feed:
     """A table's cells, as a caller of the graph would pass them."""
     feed, locale = {}, Locale(table, options)
-    columns = zip(
-        encoder.schema.columns, encoder.encoders, encoder.schema.cells(table), strict=True
-    )
-    for column, coding, cells in columns:
-        if column.type == "number" and isinstance(coding, NumberEncoder):
-            precise = coding.origin or column in encoder.subtracted.columns
+    columns, by_column = encoding.schema.columns, encoding.schema.cells(table)
+    for column, encoder, cells in zip(columns, encoding.encoders, by_column, strict=True):
+        if column.type == "number" and isinstance(encoder, NumberEncoder):
+            precise = encoder.origin or column in encoding.subtracted.columns
             with np.errstate(over="ignore"):
                 values = column.parse(cells, locale).astype(np.float64 if precise else np.float32)
         else:
@@ -196,11 +192,11 @@ def feed_of(encoder: TableEncoder, table: pd.DataFrame, options: Any = None) -> 
     return feed
 
 
-def with_awkward_rows(encoder: TableEncoder, real: Feed) -> Feed:
+def with_awkward_rows(encoding: TableEncoder, real: Feed) -> Feed:
     """The real rows, then made-up ones, then copies with missing, unseen and marked values."""
     random, feed = np.random.default_rng(0), {}
-    for column, coding in zip(encoder.schema.columns, encoder.encoders, strict=True):
-        usual = [coding.example(share) for share in random.random(_MADE_UP_ROWS)]
+    for column, encoder in zip(encoding.schema.columns, encoding.encoders, strict=True):
+        usual = [encoder.example(share) for share in random.random(_MADE_UP_ROWS)]
         if column.type == "number":
             odd = [np.nan, 0, 3 * max(usual), *column.markers]
         else:

@@ -1,4 +1,4 @@
-"""A converter for each part of a member. Each takes the float32 features, as the part does."""
+"""ONNX converters for the components of a member. Each takes the float32 features."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,22 +26,22 @@ from automl.storage.archive import Component, components_in
 _OPERATORS = ("Add", "Sub", "Mul", "Div")  # in the order of Crosses.pairs
 
 
-def convert(part: Component, x: Tensor) -> Tensor:
-    return _CONVERTERS[type(part)](part, x)
+def convert(component: Component, x: Tensor) -> Tensor:
+    return _CONVERTERS[type(component)](component, x)
 
 
-def converts(predictor: Predictor) -> bool:
-    kinds = {type(part) for part in components_in(predictor) if isinstance(part, Predictor | Step)}
+def converts(predictors: list[Predictor]) -> bool:
+    kinds = {type(each) for each in components_in(predictors) if isinstance(each, Predictor | Step)}
     return kinds <= _CONVERTERS.keys()
 
 
-def _prepared(prepared: Pipeline, x: Tensor) -> Tensor:
-    for step in prepared.steps:
+def _pipeline(pipeline: Pipeline, x: Tensor) -> Tensor:
+    for step in pipeline.steps:
         x = convert(step, x)
-    outputs = convert(prepared.predictor, x)
-    if prepared.log_range is None:
+    outputs = convert(pipeline.predictor, x)
+    if pipeline.log_range is None:
         return outputs
-    return outputs.clip(*prepared.log_range).then("Exp") - prepared.log_shift
+    return outputs.clip(*pipeline.log_range).then("Exp") - pipeline.log_shift
 
 
 def _crosses(crosses: Crosses, x: Tensor) -> Tensor:
@@ -174,7 +174,7 @@ def _neighbours(model: Neighbours, x: Tensor) -> Tensor:
 
 
 _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
-    Pipeline: _prepared,
+    Pipeline: _pipeline,
     Selection: lambda selection, x: x.take(selection.columns),
     Crosses: _crosses,
     GroupMeans: _group_means,

@@ -21,6 +21,8 @@ from automl.model.file import load_model, model_file
 from automl.model.interface import interface_of
 from automl.settings import ServeOptions
 
+KEY_VARIABLE = "AUTOML_API_KEY"
+_SHUTDOWN_SECONDS = 10
 POLL_SECONDS = 0.25
 _THREADS = 4
 
@@ -93,12 +95,8 @@ class Service:
         self._health, self._columns = health, set(interface_of(model).schema.names)
 
 
-KEY_VARIABLE = "AUTOML_API_KEY"
-_SHUTDOWN_SECONDS = 10
-
-
 def serve(path: Path | str, options: ServeOptions, trust: bool, say: Callable[[str], None]) -> None:
-    """Answer until interrupted."""
+    """Serve a model file, or a run's model, until interrupted."""
     chosen = os.environ.get(KEY_VARIABLE, "").strip()
     key = chosen or secrets.token_urlsafe(32)
     service = Service(path, key, int(options.max_body_mb * 2**20), trust, say)

@@ -26,7 +26,7 @@ def too_large(max_bytes: int) -> Response:
 
 
 def build_app(model: Model, health: dict[str, Any], pool: Executor, max_bytes: int) -> FastAPI:
-    """`health` is read at each request. The key is checked before this app is reached."""
+    """One model's routes. `health` is read at each request; the caller checks the API key."""
     messages, metadata = Messages(interface_of(model)), model.metadata
     request_schema = messages.request.json_schema(ref_template=_SCHEMAS)
     row_schemas = request_schema.pop("$defs")

@@ -122,12 +122,9 @@ class Messages:
             if len(place) == 3:
                 table, row, name = str(place[0]), int(place[1]), str(place[2])
                 kind = self.interface.schema.select([name]).columns[0].type
-                absent = found["type"] == "missing"
-                fix = (
-                    "is absent; send null if unknown"
-                    if absent
-                    else f"must be {_CELLS[kind][1]} or null"
-                )
+                fix = f"must be {_CELLS[kind][1]} or null"
+                if found["type"] == "missing":
+                    fix = "is absent; send null if unknown"
                 problem = _about_cell(table, row, name, f"The value {fix}.")
             problems[place] = problem
         return list(problems.values())
