@@ -13,7 +13,6 @@ import pandas as pd
 from automl.errors import StorageError
 from automl.leaderboard import ranking
 from automl.leaderboard.ranking import TrialRecord
-from automl.leaderboard.selection import CandidateModel, EnsembleSelector
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.storage.folder import RunFolder
@@ -22,6 +21,7 @@ from automl.storage.journal import RunSummary
 if TYPE_CHECKING:
     import optuna
 
+    from automl.leaderboard.selection import CandidateModel
     from automl.storage.snapshot import Job
 
 
@@ -129,8 +129,10 @@ class Run(os.PathLike[str]):
         job = restore_job(self.folder, {}, self.trust)
         return job.task.validation_table(self.candidate(job, model).scored)
 
-    def candidate(self, job: "Job", name: str | None = None) -> CandidateModel:
+    def candidate(self, job: "Job", name: str | None = None) -> "CandidateModel":
         """A leaderboard row with its validation predictions; by default, the saved model's."""
+        from automl.leaderboard.selection import EnsembleSelector  # slow to import
+
         summary, trials = self.summary, self.folder.journal.trials()
         name = name or summary.selected
         needed = [name] if any(trial.model == name for trial in trials) else []
