@@ -14,7 +14,6 @@ import pandas as pd
 
 from automl.errors import DataWarning, SettingsError, listing
 from automl.families import Predictor
-from automl.io.write import check_output
 from automl.metrics.custom import custom_metric
 from automl.model.ensemble import Ensemble, Member
 from automl.storage.archive import Component
@@ -171,6 +170,7 @@ class Model(Component, ABC):
         --------
         >>> model.save("churn.automl")
         """
+        from automl.io.write import check_output
         from automl.model.file import save_model  # which imports this module
 
         check_output(Path(path))
