@@ -12,7 +12,7 @@ from automl.errors import count
 from automl.features.encoders import CategoryEncoder, DateEncoder, NumberEncoder, TextEncoder
 from automl.model.ensemble import Ensemble
 from automl.model.explain import BLOCK_CELLS, Mixer
-from automl.model.tabular import TabularModel, in_parallel
+from automl.model.tabular import TabularModel
 from automl.report import charts
 from automl.report.blocks import Chart, Notes, Section
 from automl.report.sample import Request, Score
@@ -95,13 +95,14 @@ class _Explainer:
     ) -> np.ndarray:
         """(changes, rows, outputs), where change `i` takes `columns[i]` from `donors[i]`."""
         rows, columns, donors = np.broadcast_arrays(rows, columns[:, None], donors)
+        model = replace(self.model, ensemble=fold.ensemble)
         size, outputs = BLOCK_CELLS // (self.mixer.row_cells + 100), []
         for start in range(0, rows.size, size):
             row, column, donor = (a.flat[start : start + size] for a in (rows, columns, donors))
             mixed = np.repeat(row[:, None], len(self.names), axis=1)
             mixed[np.arange(len(row)), column] = donor
-            outputs.append(in_parallel(fold.ensemble.predict, self.mixer.mix(mixed)))
-        return self.model.finish(np.concatenate(outputs)).reshape(*rows.shape, -1)
+            outputs.append(model.predict_encoded(self.mixer.mix(mixed)))
+        return np.concatenate(outputs).reshape(*rows.shape, -1)
 
     def time_models(self) -> None:
         """Learn what a call costs, and what each of its rows adds."""
