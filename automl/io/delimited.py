@@ -38,6 +38,8 @@ _LOOKAHEAD_LINES = 200
 
 @dataclass(frozen=True)
 class _Sheet:
+    """A text file's dialect, and where its table starts."""
+
     path: Path
     name: str
     encoding: str
@@ -160,6 +162,7 @@ class _Reader:
     layout: Layout | None = None
     lines_read: int = 0
     first_stray: int = 0  # a line number
+    first_doubt: int = 0  # the same for a quote that was taken as one, and may be stray
     unclosed: bool = False  # whether the lines ended inside a quote
 
     def __iter__(self) -> Iterator[list[str]]:
@@ -181,6 +184,8 @@ class _Reader:
                 del taken[1:]
                 self.first_stray, self.unclosed = self.first_stray or self.lines_read + 1, False
                 reader = _records(feed(), self.separator, self.padded)
+            elif not self.first_doubt and (len(taken) > 1 or len(record) < self.width):
+                self.first_doubt = (self.lines_read + 1) * self._is_doubtful(taken, record)
             self.lines_read += len(taken)
             taken.clear()
             yield record
@@ -197,18 +202,15 @@ class _Reader:
 
     def _is_stray(self, lines: list[str]) -> bool:
         """Whether the lines that a quote has joined are rows, and not the lines of one cell."""
-        text = "".join(lines)
-        unspaced = text.count(self.separator) - text.count(f"{self.separator} ")
-        if 0 < unspaced == self.width - 1 and not self.unclosed:
+        if 0 < self._unspaced("".join(lines)) == self.width - 1 and not self.unclosed:
             return False  # the usual case: one row's separators, and punctuation
         if (share := self.share_of_rows(lines)) <= 0.5:
             return False
-        try:  # a quote still open is closed here, so that only a misplaced one fails
-            closing = ['"'] if self.unclosed or len(lines) == _LOOKAHEAD_LINES else []
-            record = next(_records(lines + closing, self.separator, self.padded, strict=True))
-        except csv.Error:
-            return True
-        if self.unclosed and self.first_stray:
+        # A quote still open is closed here, so that only a misplaced one fails.
+        closing = ['"'] if self.unclosed or len(lines) == _LOOKAHEAD_LINES else []
+        if (record := self._strictly(lines + closing)) is None or (
+            self.unclosed and self.first_stray
+        ):
             return True
         if share < 0.9 or self.width == 1:
             return False
@@ -218,6 +220,26 @@ class _Reader:
         joined = " ".join(cell for cell in record if re.search("[\r\n]", cell))
         tight = re.findall(rf"(?<=\S){re.escape(self.separator)}(?=[\w.+-])", joined)
         return len(tight) >= max(len(lines) / 2, 1 + (self.separator == ","))
+
+    def _is_doubtful(self, lines: list[str], record: list[str]) -> bool:
+        """Whether quotes may have joined cells or rows, where it is too unsure to part them."""
+        if len(record) < self.width and any(map(self._unspaced, record)):
+            return True
+        if len(lines) > 1 and self._strictly(lines) is None:
+            return True
+        breaks = ((cell, len(re.findall("[\r\n]+", cell))) for cell in record)
+        return any(0 < n * (self.width - 1) <= self._unspaced(cell) for cell, n in breaks)
+
+    def _unspaced(self, text: str) -> int:
+        """How many separators are not followed by a space, as punctuation is."""
+        return text.count(self.separator) - text.count(f"{self.separator} ")
+
+    def _strictly(self, lines: list[str]) -> list[str] | None:
+        """The first record, or None if it is not valid CSV."""
+        try:
+            return next(_records(lines, self.separator, self.padded, strict=True))
+        except csv.Error:
+            return None
 
 
 def _separator(lines: list[str]) -> str:
@@ -295,11 +317,11 @@ def _batches(
 
 def _ends_open(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
     """Whether a quote that never closes may have swallowed the last lines into the last cell."""
-    if not len(batch) or not re.search("[\r\n]", batch[-1][-1].as_py() or ""):
+    if not len(batch) or not re.search("[\r\n]", cell := batch[-1][-1].as_py() or ""):
         return False
     with sheet.path.open("rb") as file:
         file.seek(max(sheet.path.stat().st_size - 16, 0))
-        return not re.search(rb'[^"]"\s*$', file.read())
+        return cell.isspace() or not re.search(rb'[^"]"\s*$', file.read())
 
 
 def _may_hide_rows(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
@@ -314,8 +336,14 @@ def _may_hide_rows(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
         # Searching the raw bytes for line ends is many times faster than searching cell by cell.
         if np.frombuffer(cells.buffers()[2] or b"", np.uint8).min(initial=255) > ord("\r"):
             continue
+        if 0 < j == sheet.width - 1:
+            # A stray quote here ends at the opening quote of the next row's cell of several lines,
+            # whose closing quote is then left over.
+            left_over = matches(batch[0][1:], r'^[^"\r\n]*(""[^"\r\n]*)*"$')
+            if left_over.any() and matches(cells[:-1].filter(left_over), r"[\r\n]").any():
+                return True
         if not (batch[-1][0].as_py() or "").startswith(" "):  # then ", " is only punctuation
-            cells = cells.filter(matches(cells, f"{mark}[^ ]"))
+            cells = cells.filter(matches(cells, f"{mark}([^ ]|$)"))
         # The end of a row, and then the start of one or, a few lines on at most, a whole one.
         end, start, whole = (mark.join(part) for part in (fields[j:], fields[: j + 1], fields))
         shape = rf"^{end}[\r\n]+(?:{start}$|(?:[^\r\n]+[\r\n]+){{0,2}}{whole}[\r\n])"
@@ -371,6 +399,11 @@ def _fitted_records(sheet: _Sheet, notes: list[str]) -> Iterator[list[str]]:
                 )
             if reader.first_stray == line - sheet.skipped_lines:
                 notes.append(f"Line {line:,} has a stray quote. Such quotes are read as text.")
+            if reader.first_doubt == line - sheet.skipped_lines:
+                notes.append(
+                    f"Line {line:,} may have a stray quote that joins cells or rows. Check it, "
+                    "and the quotes after it."
+                )
             if record:
                 yield (record + [""] * sheet.width)[: sheet.width]
             line = sheet.skipped_lines + reader.lines_read + 1

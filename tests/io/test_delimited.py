@@ -1,5 +1,7 @@
 import csv
 import io
+import random
+import re
 
 import pandas as pd
 import pytest
@@ -197,6 +199,52 @@ def test_cells_of_several_lines_survive_beside_stray_quotes(read):
     rows[30][1] = "long\n" + "one, two\n" * 500 + "end"
     text = "".join(f'{n},"{cell}"\n' if "\n" in cell else f"{n},{cell}\n" for n, cell in rows)
     assert cells(read("n,text\n" + text))[1:] == rows
+
+
+def mixed_quotes(seed):
+    """A file with both stray quotes and cells of several lines, and the rows that it means."""
+    draw = random.Random(seed)
+    is_text = [True, *draw.choices([True, False], k=draw.randint(1, 3))]
+    draw.shuffle(is_text)
+    rows = [
+        [f"w{j} {i}" if text else str(i) for j, text in enumerate(is_text)]
+        for i in range(draw.choice([8, 30, 300]))
+    ]
+    written = [list(row) for row in rows]
+    strays = ['"a', '"so it began', '5 inch"', '"', 'a "word" or two']
+    lines = ["Dear Ann", "Thanks, Bob", "Yes, really, yes", "", 'say "hi"', "12", "a; b"]
+    places = [(i, j) for i in range(len(rows)) for j, text in enumerate(is_text) if text]
+    for turn, (i, j) in enumerate(draw.sample(places, draw.randint(2, 6))):
+        if turn % 2:
+            rows[i][j] = "\n".join(["Note", *draw.choices(lines, k=draw.randint(1, 3))])
+            written[i][j] = '"' + rows[i][j].replace('"', '""') + '"'
+        else:
+            rows[i][j] = written[i][j] = draw.choice(strays)
+    separator, names = draw.choice(",;\t"), ["one", "two", "three", "four"][: len(is_text)]
+    return [separator.join(row) + "\n" for row in [names, *written]], rows
+
+
+def test_mixed_quotes_are_read_right_or_the_line_is_named(read):
+    right = 0
+    for seed in range(400):
+        records, rows = mixed_quotes(seed)
+        try:
+            table = read("".join(records))
+        except DataError as error:
+            said = str(error)
+        else:
+            if table.fillna("").to_numpy().tolist() == rows:
+                right += 1
+                continue
+            said = " ".join(hints(table)["notes"])
+        assert re.search(r"[Ll]ine \d", said), seed
+    assert right > 280
+
+
+def test_valid_cells_of_several_lines_get_no_note(read):
+    table = read('n,text,m\n1,"Dear Ann\nThanks, Bob",2\n3,short\n4,"a ""b""\nc, d",5\n')
+    assert len(table) == 3
+    assert not any("quote" in note for note in hints(table)["notes"])
 
 
 def test_censored_cells_are_neither_units_nor_data_in_a_header(read):
