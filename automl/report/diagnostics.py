@@ -1,8 +1,7 @@
-"""Residual charts, and the section on a plain linear fit."""
+"""Regression diagnostics: residual charts, and the tables of an ordinary least-squares fit."""
 
-from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,68 +13,8 @@ from automl.report.blocks import Cell, Chart, Section, Table, number
 from automl.report.explanations import correlations
 from automl.schema.cells import subsample
 
-_ALIASED = 1e-6  # a unit column with less than this left beside the earlier ones repeats them
-
-
-@dataclass(frozen=True)
-class LinearFit:
-    """Coefficients start with the intercept; the other arrays by term leave it out."""
-
-    kept: np.ndarray  # the design's columns that repeat no earlier ones
-    coefficients: np.ndarray
-    standard_errors: np.ndarray
-    term_squares: np.ndarray  # the sum of squares that each term adds to those before it
-    fitted: np.ndarray
-    residuals: np.ndarray
-    leverage: np.ndarray
-
-    @classmethod
-    def of(cls, design: np.ndarray, y: np.ndarray) -> Self:
-        """`design` has no column for the intercept, and at least two more rows than columns."""
-        centred = design - design.mean(axis=0)
-        lengths = np.linalg.norm(centred, axis=0)
-        varied = np.flatnonzero(np.ptp(design, axis=0) > 0)
-        q, r = np.linalg.qr(centred[:, varied] / lengths[varied])
-        kept = varied[np.abs(r.diagonal()) > _ALIASED]
-        if len(kept) < len(varied):
-            q, r = np.linalg.qr(centred[:, kept] / lengths[kept])
-        effects = q.T @ (y - y.mean())
-        fitted = y.mean() + q @ effects
-        # Each coefficient is a weighted sum of the independent `effects`.
-        loadings = np.linalg.inv(r) / lengths[kept, None]
-        offset = design[:, kept].mean(axis=0) @ loadings
-        variance = np.square(y - fitted).sum() / (len(y) - len(kept) - 1)
-        spreads = np.append(1 / len(y) + offset @ offset, np.square(loadings).sum(axis=1))
-        return cls(
-            kept,
-            np.append(y.mean() - offset @ effects, loadings @ effects),
-            np.sqrt(variance * spreads),
-            np.square(effects),
-            fitted,
-            y - fitted,
-            1 / len(y) + np.square(q).sum(axis=1),
-        )
-
-    @property
-    def freedom(self) -> int:
-        return len(self.residuals) - len(self.coefficients)
-
-    @property
-    def variance(self) -> float:
-        return float(self.residuals @ self.residuals / self.freedom)
-
-    @property
-    def standardized(self) -> np.ndarray:
-        """Residuals in their own standard errors; NaN for a row that alone decides its fit."""
-        spread = self.variance * (1 - self.leverage)
-        usable = (self.leverage < 1 - 1e-9) & (spread > 0)
-        return self.residuals / np.sqrt(np.where(usable, spread, np.nan))
-
-    @property
-    def cooks_distance(self) -> np.ndarray:
-        odds = self.leverage / (1 - self.leverage).clip(1e-9)
-        return self.standardized**2 * odds / len(self.coefficients)
-
+if TYPE_CHECKING:
+    from statsmodels.regression.linear_model import RegressionResults
 
 LINEAR_ROWS = 3000
 _MAX_TERMS = 60
@@ -83,6 +22,7 @@ _SCREENED_ROWS = 400  # to pick the columns of a wide table by
 _MAX_LEVELS = 8
 _QUANTILES = 300
 _INFLUENTIAL = 5
+_ALIASED = 1e-6  # a unit column with less than this left beside the earlier ones repeats them
 
 
 def residual_charts(
@@ -135,7 +75,9 @@ def _trend(x: np.ndarray, y: np.ndarray) -> charts.Trace:
 def linear_section(
     encoder: TableEncoder, values: np.ndarray, y: np.ndarray, rows: np.ndarray, origin: str
 ) -> Section:
-    """`values` are encoded rows, and `rows` their positions in the user's table."""
+    """An OLS fit's diagnostics. `values` are encoded rows, at `rows` of the user's table."""
+    from statsmodels.regression.linear_model import OLS  # slow, and only a page needs it
+
     section = Section("Linear fit")
     wanted = set(encoder.sources)
     if len(wanted) > 2 * _MAX_TERMS:
@@ -147,10 +89,14 @@ def linear_section(
         return section
     design, room = np.column_stack([cells for *_, cells in terms]), min(_MAX_TERMS, len(y) // 3)
     chosen = np.sort(np.argsort(-correlations(design, y), kind="stable")[:room])
-    fit = LinearFit.of(design[:, chosen], y)
-    if not len(fit.kept):
-        return section
-    explained = fit.term_squares.sum() / np.square(y - y.mean()).sum()
+    # OLS would share a coefficient among repeated columns, and lose the rank of ill-scaled ones.
+    means = design.mean(axis=0)
+    lengths = np.linalg.norm(design - means, axis=0)
+    scaled = (design - means) / lengths
+    kept = chosen[np.abs(np.linalg.qr(scaled[:, chosen], "r").diagonal()) > _ALIASED]
+    fit = OLS(y, np.column_stack([np.ones(len(y)), scaled[:, kept]])).fit(method="qr")
+    unscale = np.diag([1, *(1 / lengths[kept])])
+    unscale[0, 1:] = -means[kept] / lengths[kept]
     section.lead = (
         "Not the saved model: an unweighted least-squares fit of the same target, for the "
         "diagnostics that only a linear fit has. "
@@ -162,13 +108,22 @@ def linear_section(
             "which flatters their p-values."
         )
     source = f"From a plain linear fit to {count(len(y), 'row')} {origin}."
-    owners, names = (np.array([terms[i][part] for i in chosen[fit.kept]]) for part in (0, 1))
-    section.blocks = [
-        *residual_charts(fit.fitted, fit.residuals, fit.standardized, "Linear fit", source),
-        _leverage(fit, rows, source),
-        _coefficients(fit, names.tolist(), f"R² is {number(explained, 3)}. {source}"),
-        _anova(fit, owners, source),
-    ]
+    owners, names = (np.array([terms[i][field] for i in kept]) for field in (0, 1))
+    with np.errstate(divide="ignore", invalid="ignore"):  # the fit may be exact
+        influence = fit.get_influence()
+        leverage = influence.hat_matrix_diag
+        # A row that alone decides its fitted value has no residual to judge.
+        standardized, distance = np.where(
+            leverage < 1 - 1e-9,
+            [influence.resid_studentized_internal, influence.cooks_distance[0]],
+            np.nan,
+        )
+        section.blocks = [
+            *residual_charts(fit.fittedvalues, fit.resid, standardized, "Linear fit", source),
+            _leverage(leverage, standardized, distance, len(fit.params), rows, source),
+            _coefficients(fit, unscale, names.tolist(), source),
+            _anova(fit, owners, source),
+        ]
     return section
 
 
@@ -176,42 +131,45 @@ def _terms(
     encoder: TableEncoder, values: np.ndarray, wanted: set[str]
 ) -> list[tuple[str, str, np.ndarray]]:
     """For each term: the user's column, its own name, and its value in each row."""
-    terms, own_values = [], values[:, encoder.first_outputs].T
-    for name, coding, cells in zip(encoder.schema.names, encoder.encoders, own_values, strict=True):
+    terms, columns = [], values[:, encoder.first_outputs].T
+    for name, own, cells in zip(encoder.schema.names, encoder.encoders, columns, strict=True):
         if name not in wanted or (missing := np.isnan(cells)).all():
             continue
-        if isinstance(coding, CategoryEncoder):
-            shown = coding.levels[:_MAX_LEVELS]
+        if isinstance(own, CategoryEncoder):
+            shown = own.levels[:_MAX_LEVELS]
             terms += [(name, f"{name} = {s}", cells == i) for i, s in enumerate(shown) if i]
             terms.append((name, f"{name}: other or missing", missing | (cells >= len(shown))))
         else:
-            suffix = " (days)" if isinstance(coding, DateEncoder) else coding.suffixes[0]
+            suffix = " (days)" if isinstance(own, DateEncoder) else own.suffixes[0]
             if missing.any():
                 cells = np.where(missing, np.median(cells[~missing]), cells)
             terms.append((name, name + suffix, cells))
     return [(owner, name, v.astype(float)) for owner, name, v in terms if v.min() != v.max()]
 
 
-def _leverage(fit: LinearFit, rows: np.ndarray, source: str) -> Chart:
-    distance, residuals = fit.cooks_distance, fit.standardized
+def _leverage(
+    leverage: np.ndarray,
+    residuals: np.ndarray,
+    distance: np.ndarray,
+    terms: int,
+    rows: np.ndarray,
+    source: str,
+) -> Chart:
     order = np.argsort(-np.nan_to_num(distance), kind="stable")
 
-    def points(chosen: np.ndarray, colour: str) -> charts.Trace:
+    def dots(chosen: np.ndarray, colour: str) -> charts.Trace:
         labels = [f"row {rows[i] + 1}: Cook's distance {number(distance[i], 3)}" for i in chosen]
-        return charts.dots(fit.leverage[chosen], residuals[chosen], "", colour, hovertext=labels)
+        return charts.dots(leverage[chosen], residuals[chosen], "", colour, hovertext=labels)
 
     reach = 1.15 * max(float(np.nan_to_num(np.abs(residuals)).max()), 1)
-    widest = min(1.05 * float(fit.leverage.max()), 0.999)
-    leverage = np.linspace(widest / 100, widest, 60)
+    widest = min(1.05 * float(leverage.max()), 0.999)
+    x = np.linspace(widest / 100, widest, 60)
     contours = [
-        charts.guide(leverage, sign * np.sqrt(cook * len(fit.coefficients) * (1 / leverage - 1)))
+        charts.guide(x, sign * np.sqrt(cook * terms * (1 / x - 1)))
         for cook in (0.5, 1)
         for sign in (1, -1)
     ]
-    traces = [
-        points(order[_INFLUENTIAL:], charts.BLUE),
-        points(order[:_INFLUENTIAL], charts.ORANGE),
-    ]
+    traces = [dots(order[_INFLUENTIAL:], charts.BLUE), dots(order[:_INFLUENTIAL], charts.ORANGE)]
     caption = (
         "The orange rows pull the fit most; dashed lines, where in view, mark Cook's distances of "
         f"0.5 and 1. The largest is {number(distance[order[0]], 3)}, in row {rows[order[0]] + 1:,}."
@@ -225,32 +183,34 @@ def _p_value(p: float) -> Cell:
     return Cell("< 0.0001", p) if p < 1e-4 else Cell.of(p)
 
 
-def _coefficients(fit: LinearFit, names: list[str], source: str) -> Table:
-    from scipy.special import stdtr
-
-    t = fit.coefficients / np.where(fit.standard_errors > 0, fit.standard_errors, np.nan)
-    p = map(_p_value, 2 * stdtr(fit.freedom, -np.abs(t)))
-    rows = zip(["(intercept)", *names], fit.coefficients, fit.standard_errors, t, p, strict=True)
+def _coefficients(
+    fit: "RegressionResults", unscale: np.ndarray, names: list[str], source: str
+) -> Table:
+    """`unscale` maps the fitted coefficients to those of the columns in their own units."""
+    test = fit.t_test(unscale)
+    t, p = np.where(test.sd > 0, [test.tvalue, test.pvalue], np.nan)
+    rows = zip(["(intercept)", *names], test.effect, test.sd, t, map(_p_value, p), strict=True)
     return Table(
         "Linear fit: coefficients",
-        f"A category is compared with its column's commonest. {source}",
+        f"A category is compared with its column's commonest. R² is {number(fit.rsquared, 3)}. "
+        f"{source}",
         ["term", "estimate", "standard error", "t", "p"],
         list(rows),
         wide=False,
     )
 
 
-def _anova(fit: LinearFit, owners: np.ndarray, source: str) -> Table:
+def _anova(fit: "RegressionResults", owners: np.ndarray, source: str) -> Table:
     from scipy.special import fdtrc
 
-    rows = []
+    rows, freedom = [], int(fit.df_resid)
     for name in dict.fromkeys(owners.tolist()):
-        squares = fit.term_squares[owners == name]
-        f = squares.mean() / (fit.variance or np.nan)
+        squares = fit.model.effects[1:][owners == name] ** 2
+        f = squares.mean() / (fit.scale or np.nan)
         rows.append(
-            [name, len(squares), squares.sum(), f, _p_value(fdtrc(len(squares), fit.freedom, f))]
+            [name, len(squares), squares.sum(), f, _p_value(fdtrc(len(squares), freedom, f))]
         )
-    rows.append(["(residuals)", fit.freedom, fit.variance * fit.freedom, None, None])
+    rows.append(["(residuals)", freedom, fit.ssr, None, None])
     return Table(
         "Linear fit: analysis of variance",
         f"What each column adds to those before it (type I). {source}",

@@ -1,5 +1,6 @@
 """A run's page: which model, and can it be trusted?"""
 
+import importlib
 import math
 import os
 import shlex
@@ -28,6 +29,13 @@ _PROFILED_CELLS = 60_000
 _PROFILED_ROWS = (300, 5000)
 _PROFILED_COLUMNS = 100
 _NOT_PATHS = ("the table", "standard input")
+
+
+def preload(task: str) -> None:
+    """Import what a task's page needs, so that a sweep need not do so in its last second."""
+    view_of(task)
+    if task == "regression":
+        importlib.import_module("statsmodels.regression.linear_model")
 
 
 def write_sweep_report(run: Run, job: Job, candidate: CandidateModel, seconds: float) -> None:
