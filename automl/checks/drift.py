@@ -1,4 +1,4 @@
-"""Notices when a column to predict on looks unlike the training data."""
+"""Data drift: warnings about columns that are unlike the training data."""
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,8 @@ def drift_warnings(encoder: TableEncoder, table: pd.DataFrame, encoded: np.ndarr
     unusual = ~((low <= values) & (values <= high)).all(axis=0) | (len(rows) >= _MIN_ROWS_FOR_SHIFT)
     warnings = []
     for index in np.flatnonzero(unusual):
-        cells, coding = table[encoder.schema.columns[index].name], encoder.encoders[index]
-        if warning := _warning(cells, rows, values[:, index].astype(float), coding):
+        cells, own = table[encoder.schema.columns[index].name], encoder.encoders[index]
+        if warning := _warning(cells, rows, values[:, index].astype(float), own):
             warnings.append(warning)
     if (more := len(warnings) - _MAX_WARNINGS) > 0:
         warnings[_MAX_WARNINGS:] = [f"{more:,} more columns look unlike the training data."]
@@ -33,29 +33,27 @@ def drift_warnings(encoder: TableEncoder, table: pd.DataFrame, encoded: np.ndarr
 
 
 def _warning(
-    column: pd.Series, rows: np.ndarray, values: np.ndarray, coding: ColumnEncoder
+    column: pd.Series, rows: np.ndarray, values: np.ndarray, encoder: ColumnEncoder
 ) -> str | None:
-    missing = np.isnan(values)
-    if isinstance(coding, CategoryEncoder):
-        missing |= values == coding.other_code
+    missing, unseen = np.isnan(values), []
+    if isinstance(encoder, CategoryEncoder):
+        missing |= values == encoder.other_code
         labels = map(canonical, column.array[rows[missing]] if missing.any() else ())
         unseen = [label for label in labels if label is not None]
-        if _exceeds(len(unseen), len(values), coding.novel):
-            rare = "that were rare or " * coding.pooled
+        if _exceeds(len(unseen), len(values), encoder.novel):
+            rare = "that were rare or " * encoder.pooled
             return (
                 f"Column {column.name!r} has values {rare}never seen in training in "
                 f"{len(unseen) / len(values):.0%} of rows: {listing(dict.fromkeys(unseen), 3)}."
             )
-        blanks = int(missing.sum()) - len(unseen)
-    else:
-        blanks = int(missing.sum())
-    if _exceeds(blanks, len(values), coding.missing):
+    blanks = int(missing.sum()) - len(unseen)
+    if _exceeds(blanks, len(values), encoder.missing):
         return (
             f"Column {column.name!r} is missing in {blanks / len(values):.0%} of rows, "
-            f"against {coding.missing:.0%} in training."
+            f"against {encoder.missing:.0%} in training."
         )
-    if isinstance(coding, NumberEncoder) and coding.quantiles and not missing.all():
-        return _number_warning(str(column.name), values[~missing], coding)
+    if isinstance(encoder, NumberEncoder) and encoder.quantiles and not missing.all():
+        return _number_warning(str(column.name), values[~missing], encoder)
     return None
 
 
@@ -65,12 +63,12 @@ def _exceeds(count: int, rows: int, expected: float) -> bool:
     return bool(count / rows > expected + chance + _NOTABLE_SHARE)
 
 
-def _number_warning(name: str, values: np.ndarray, coding: NumberEncoder) -> str | None:
+def _number_warning(name: str, values: np.ndarray, encoder: NumberEncoder) -> str | None:
     # Rounded as the values were, so that ties stay ties.
-    quantiles = (np.array(coding.quantiles) - coding.origin).astype(np.float32).astype(float)
+    quantiles = (np.array(encoder.quantiles) - encoder.origin).astype(np.float32).astype(float)
 
     def show(value: float) -> str:
-        return coding.show(value + coding.origin)
+        return encoder.show(value + encoder.origin)
 
     low, high = quantiles[0], quantiles[-1]
     margin = 0.1 * (high - low)

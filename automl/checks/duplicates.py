@@ -1,4 +1,4 @@
-"""Finds rows that were copied, as opposed to rows that agree by chance."""
+"""Finds duplicate rows, as opposed to rows that agree by chance."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -12,17 +12,16 @@ from automl.schema.locale import Locale
 from automl.settings import ReadOptions
 
 _NOTABLE_SHARE = 0.01
-_MIN_COPIES = 5
+_MIN_DUPLICATES = 5
 _TIMES_CHANCE = 2
-_MAX_COPIES_OF_A_ROW = 10
+_MAX_DUPLICATES_OF_A_ROW = 10
 _MIN_BLOCK_ROWS = 30
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def count_repeats(table: pd.DataFrame) -> int:
     """How many rows equal an earlier one."""
-    hashes = _hashes((_keys(cells) for _, cells in table.items()), len(table), enough=1)
-    return _repeats(hashes)
+    return _repeats(_hashes((_keys(cells) for _, cells in table.items()), len(table), enough=1))
 
 
 def find_duplicates(table: pd.DataFrame, schema: Schema, rows: np.ndarray) -> np.ndarray | None:
@@ -31,7 +30,7 @@ def find_duplicates(table: pd.DataFrame, schema: Schema, rows: np.ndarray) -> np
     def columns() -> Iterator[np.ndarray]:
         return (_keys(take(table[name], rows)) for name in schema.names)
 
-    notable = max(_NOTABLE_SHARE * len(rows), _MIN_COPIES)
+    notable = max(_NOTABLE_SHARE * len(rows), _MIN_DUPLICATES)
     hashes = _hashes(columns(), len(rows), notable)
     if (repeats := _repeats(hashes)) < notable:
         return None
@@ -52,11 +51,11 @@ def find_overlap(
     options: ReadOptions,
 ) -> np.ndarray:
     """A mask of the `rows` that are also in `test`, but for those that repeat by nature."""
-    styles, count = (Locale(table, options), Locale(test, options)), len(rows)
+    locales, count = (Locale(table, options), Locale(test, options)), len(rows)
 
     def keys(column: Column) -> np.ndarray:
         # Parsed, since the two files may differ in format, locale and the digits that they keep.
-        both = zip((take(table[column.name], rows), test[column.name]), styles, strict=True)
+        both = zip((take(table[column.name], rows), test[column.name]), locales, strict=True)
         cells = pd.concat([pd.Series(column.parse(*each)) for each in both])
         return _keys(_rounded(cells) if cells.dtype.kind == "f" else cells)
 
@@ -75,7 +74,7 @@ def find_overlap(
     if not found:
         return overlap
     if repeated < _NOTABLE_SHARE or find_duplicates(table, features, rows) is not None:
-        overlap = (tested[ours] > 0) & (trained[ours] <= _MAX_COPIES_OF_A_ROW)
+        overlap = (tested[ours] > 0) & (trained[ours] <= _MAX_DUPLICATES_OF_A_ROW)
     if names:
         # Identifiers tell rows apart that are alike, unless each file numbers its own rows.
         identity = [keys(column) for column in names]
@@ -99,14 +98,14 @@ def _rounded(cells: pd.Series) -> pd.Series:
 
 
 def join_groups(groups: np.ndarray, duplicates: np.ndarray) -> np.ndarray:
-    """Groups merged wherever they share a copied row, unless that leaves too few to split."""
+    """Groups merged wherever they share a duplicate row, unless that leaves too few to split."""
     merged = groups
     while True:
         before = merged
         for links in (duplicates, groups):
-            least = np.full(links.max() + 1, merged.max())
-            np.minimum.at(least, links, merged)
-            merged = least[links]
+            lowest = np.full(links.max() + 1, merged.max())
+            np.minimum.at(lowest, links, merged)
+            merged = lowest[links]
         if np.bincount(merged).max() > len(groups) / 2:
             return groups
         if (merged == before).all():

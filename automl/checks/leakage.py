@@ -1,4 +1,4 @@
-"""Finds columns that give the target away, by how much of it each one explains."""
+"""Target leakage: finds columns that give the target away, by how much of it each explains."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,6 +15,15 @@ from automl.settings import ColumnOptions
 
 _ROWS_PER_BIN = 8
 _MAX_BINS = 200
+_SAMPLE_ROWS = 5000
+_MIN_ROWS = 20  # with fewer, a perfect match may be luck
+_RARE_CLASS_ROWS = 100
+_COPY_OF_CLASSES = 0.95  # explained share; about one row in a hundred may disagree
+_COPY_OF_AMOUNTS = 0.9995  # rank correlation
+_SUSPICIOUS = 0.95
+_SUSPICIOUS_FOR_TWO_CLASSES = 0.9
+_SUSPICIOUS_AS_LABELS = 0.75  # for a column with about as many values as there are classes
+_ORDER_MATTERS = 0.2
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -39,10 +48,10 @@ def bins_of(values: np.ndarray, is_category: bool) -> np.ndarray:
     elif len(present):
         ordered = np.sort(present)
         edges = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-        most = int(np.clip(len(present) // _ROWS_PER_BIN, 2, _MAX_BINS))
-        if len(edges) > most:
+        max_bins = int(np.clip(len(present) // _ROWS_PER_BIN, 2, _MAX_BINS))
+        if len(edges) > max_bins:
             # A bin for each of the commonest values, even next to a spike such as zero.
-            cuts = ordered[np.linspace(0, len(ordered) - 1, most, dtype=int)]
+            cuts = ordered[np.linspace(0, len(ordered) - 1, max_bins, dtype=int)]
             after = edges[np.minimum(np.searchsorted(edges, cuts, "right"), len(edges) - 1)]
             edges = np.union1d(cuts[:-1], after[:-1][cuts[:-1] == cuts[1:]])
         bins[known] = np.searchsorted(edges, present, "right")
@@ -73,17 +82,6 @@ def explained(bins: np.ndarray, y: np.ndarray) -> float:
         return 0.0
     errors = np.where(sizes > 1, within * (sizes / np.maximum(sizes - 1, 1)) ** 2, squares)
     return max(0.0, float(1 - errors.sum() / total))
-
-
-_SAMPLE_ROWS = 5000
-_MIN_ROWS = 20  # with fewer, a perfect match may be luck
-_RARE_CLASS_ROWS = 100
-_COPY_OF_CLASSES = 0.95  # explained share; about one row in a hundred may disagree
-_COPY_OF_AMOUNTS = 0.9995  # rank correlation
-_SUSPICIOUS = 0.95
-_SUSPICIOUS_FOR_TWO_CLASSES = 0.9
-_SUSPICIOUS_AS_LABELS = 0.75  # for a column with about as many values as there are classes
-_ORDER_MATTERS = 0.2
 
 
 @dataclass(frozen=True)
@@ -124,24 +122,24 @@ class Evidence:
 
 def find_leaks(evidence: Evidence, keep: list[str]) -> tuple[list[Finding], list[str]]:
     """What to tell the user, and the columns to drop."""
-    findings: list[Finding] = []
-    dropped: list[str] = []
-    y = evidence.y
-    if len(y) < _MIN_ROWS:
-        return findings, dropped
+    if len(y := evidence.y) < _MIN_ROWS:
+        return [], []
+    findings, dropped = [], []
     for name, values in evidence.columns.items():
         score, is_category = evidence.scores[name], name in evidence.categories
         known = ~np.isnan(values)
-        copies = (score > 0.1 or len(y) < 200) and _is_copy(values, y, is_category, score)
-        if copies and name in keep:
+        is_copy = (score > 0.1 or len(y) < 200) and _is_copy(values, y, is_category, score)
+        if is_copy and name in keep:
             message = "is a near-exact copy or transform of the target. --keep holds it in."
-        elif copies and known.mean() >= 0.9:
+        elif is_copy and known.mean() >= 0.9:
             dropped.append(name)
             message = (
                 "is a near-exact copy or transform of the target, so it is left out. "
                 "If it is known before the target is, name it in --keep."
             )
-        elif how := "matches the target wherever it is filled" * copies or _suspect(evidence, name):
+        elif how := "matches the target wherever it is filled" * is_copy or _suspect(
+            evidence, name
+        ):
             message = f"{how}. It stays in; if it is only known after the target is, use --drop."
         else:
             continue
@@ -190,9 +188,8 @@ def _sample(y: np.ndarray) -> np.ndarray:
     # A handful of rows of a rare class could be told apart by luck.
     scarce = np.bincount(y[chosen], minlength=y.max() + 1) < _RARE_CLASS_ROWS
     extra = np.flatnonzero(scarce[y])
-    return np.union1d(
-        chosen, extra[subsample(len(extra), _RARE_CLASS_ROWS * min(scarce.sum(), 20))]
-    )
+    limit = _RARE_CLASS_ROWS * min(scarce.sum(), 20)
+    return np.union1d(chosen, extra[subsample(len(extra), limit)])
 
 
 def _suspect(evidence: Evidence, name: str) -> str | None:
@@ -229,8 +226,8 @@ def _is_copy(values: np.ndarray, y: np.ndarray, is_category: bool, score: float)
         # Rows that share the commonest amount, often zero, would agree in rank by themselves.
         amounts, counts = np.unique(y, return_counts=True)
         rest = y != amounts[counts.argmax()]
-        parts = [slice(None), rest] if np.ptp(y[rest]) > 0 else [slice(None)]
-        agreement = min(abs(correlation(ranks(x[part]), ranks(y[part]))) for part in parts)
+        subsets = [slice(None), rest] if np.ptp(y[rest]) > 0 else [slice(None)]
+        agreement = min(abs(correlation(ranks(x[rows]), ranks(y[rows]))) for rows in subsets)
         linear = abs(correlation(x, y)) >= 0.9999 and agreement >= 0.99
         return linear or (agreement >= _COPY_OF_AMOUNTS and len(x) >= 50)
     if score < 0.3:

@@ -1,4 +1,4 @@
-"""Guardrails on the state of the data: too few rows, rare classes and disguised blanks."""
+"""Data quality checks: too few rows, rare classes, misspelt labels and missing-value markers."""
 
 import re
 
@@ -39,9 +39,9 @@ def check_reading(table: pd.DataFrame, schema: Schema, options: ColumnOptions) -
 def check_spellings(encoder: TableEncoder, target: Target | None) -> list[Finding]:
     """Labels that differ only in case or a full stop, and so were probably meant as one."""
     labels = {
-        name: coding.levels
-        for name, coding in zip(encoder.schema.names, encoder.encoders, strict=True)
-        if isinstance(coding, CategoryEncoder) and len(coding.levels) <= _MAX_SPELLINGS
+        name: own.levels
+        for name, own in zip(encoder.schema.names, encoder.encoders, strict=True)
+        if isinstance(own, CategoryEncoder) and len(own.levels) <= _MAX_SPELLINGS
     }
     if target is not None and target.classes is not None:
         labels[target.name] = list(map(str, target.classes))

@@ -40,9 +40,8 @@ def check_columns(
         return markers, []
     # Whole series, so that each has enough rows to compare.
     numbers = pd.unique(series[valued])
-    numbers = numbers[
-        subsample(len(numbers), max(len(numbers) * SAMPLE_ROWS // len(valued), MIN_SERIES))
-    ]
+    limit = max(len(numbers) * SAMPLE_ROWS // len(valued), MIN_SERIES)
+    numbers = numbers[subsample(len(numbers), limit)]
     evidence = gather(known, valued[np.isin(series[valued], numbers)])
     leaks, dropped = _leaks(evidence, series[evidence.rows], times[evidence.rows], settings)
     return leaks + markers, dropped
@@ -74,13 +73,16 @@ def _leaks(
 
     findings: dict[tuple[str, ...], Finding] = {}
     dropped: list[str] = []
-    for view, least in ((within, FOLLOWS_WITHIN_SERIES), (evidence, FOLLOWS_ACROSS_SERIES)):
-        found, copies = find_leaks(view, settings.keep)
+    for view, min_correlation in (
+        (within, FOLLOWS_WITHIN_SERIES),
+        (evidence, FOLLOWS_ACROSS_SERIES),
+    ):
+        found, to_drop = find_leaks(view, settings.keep)
         for finding in found:
             name, *others = finding.columns
-            if name not in dropped and (others or follows.get(name, 1) >= least):
+            if name not in dropped and (others or follows.get(name, 1) >= min_correlation):
                 findings[tuple(finding.columns)] = finding
-                dropped += [name] * (name in copies)
+                dropped += [name] * (name in to_drop)
     return list(findings.values()), dropped
 
 

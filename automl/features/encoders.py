@@ -1,4 +1,4 @@
-"""How each type of column becomes numbers."""
+"""Encoders that turn a column of numbers, categories, dates or text into numeric features."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,11 +19,12 @@ MAX_LEVELS = 50_000
 _SAMPLE_ROWS = 20_000
 _QUANTILES = np.linspace(0, 1, 21)
 _LARGEST = float(np.finfo(np.float32).max)
-_DAY = np.timedelta64(1, "D")
+_DAY, _MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
+_EPOCH = np.datetime64("1970-01")
 
 
 class ColumnEncoder(Component):
-    """One column's way into `Features.values`."""
+    """Encodes one column into `Features.values`."""
 
     missing: float  # the share of training rows without a value
 
@@ -50,7 +51,7 @@ class NumberEncoder(ColumnEncoder):
     """The number less `origin`; a boolean is 0 or 1."""
 
     missing: float
-    quantiles: list[float]  # evenly spaced, from least to greatest
+    quantiles: list[float]  # evenly spaced, from minimum to maximum
     origin: float = 0.0  # set where float32 would spend its digits on what all values share
 
     @classmethod
@@ -59,11 +60,11 @@ class NumberEncoder(ColumnEncoder):
         known = np.sort(values[np.isfinite(values)])
         positions = np.round(_QUANTILES * (len(known) - 1)).astype(int)
         quantiles = known[positions].clip(-_LARGEST, _LARGEST).tolist() if len(known) else []
-        coding = cls(1 - len(known) / len(values), quantiles)
+        encoder = cls(1 - len(known) / len(values), quantiles)
         # Timestamps and serial numbers lose whole units, so they need less of an offset.
-        if coding.relative_offset > (32 if abs(coding.example(0.5)) > 2**24 else 1024):
-            return replace(coding, origin=coding.example(0.5))
-        return coding
+        if encoder.relative_offset > (32 if abs(encoder.example(0.5)) > 2**24 else 1024):
+            return replace(encoder, origin=encoder.example(0.5))
+        return encoder
 
     @property
     def relative_offset(self) -> float:
@@ -98,7 +99,7 @@ def typical_deviation(values: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class CategoryEncoder(ColumnEncoder):
-    """The position of the cell's canonical spelling in `levels`.
+    """Ordinal encoding: the position of the cell's canonical spelling in `levels`.
 
     A rare label may be a person's name or address, and teaches little, so it is no level.
     """
@@ -169,22 +170,14 @@ def _since(moments: np.ndarray, unit: str) -> np.ndarray:
     return (moments - moments.astype(f"datetime64[{unit}]")) / _DAY
 
 
-def _weekday(moments: np.ndarray) -> np.ndarray:
-    return np.floor((moments - np.datetime64("1970-01-05")) / _DAY) % 7
-
-
 def _minutes(moments: np.ndarray) -> np.ndarray:
     return np.floor((moments - moments.astype("datetime64[D]")) / np.timedelta64(1, "m"))
 
 
-def _months(moments: np.ndarray) -> np.ndarray:
-    return (moments.astype("datetime64[M]") - np.datetime64("1970-01")) / np.timedelta64(1, "M")
-
-
 _PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "month": lambda moments: _months(moments) % 12 + 1,
+    "month": lambda moments: (moments.astype("datetime64[M]") - _EPOCH) / _MONTH % 12 + 1,
     "day": lambda moments: np.floor(_since(moments, "M")) + 1,
-    "weekday": _weekday,
+    "weekday": lambda moments: np.floor((moments - np.datetime64("1970-01-05")) / _DAY) % 7,
     "day of year": lambda moments: np.floor(_since(moments, "Y")) + 1,
     "hour": lambda moments: _minutes(moments) // 60,
     "minute": lambda moments: _minutes(moments) % 60,

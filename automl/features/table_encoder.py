@@ -59,34 +59,34 @@ class TableEncoder(Component):
         constrained = options.monotone if isinstance(options, Settings) else {}
         paired = [
             column
-            for column, coding in zip(used, encoders, strict=True)
-            if _is_rounded(coding) and column.name not in constrained
+            for column, encoder in zip(used, encoders, strict=True)
+            if _is_rounded(encoder) and column.name not in constrained
         ][:_MAX_PAIRED_COLUMNS]
         return cls(Schema(used), encoders, _close_pairs(table, paired, locale, rows))
 
     @cached_property
     def names(self) -> list[str]:
-        own = [name + suffix for name, coding in self._named for suffix in coding.suffixes]
+        own = [name + suffix for name, encoder in self._named for suffix in encoder.suffixes]
         return own + [f"{left} - {right}" for left, right in self.differences]
 
     @cached_property
     def sources(self) -> list[str]:
-        own = [name for name, coding in self._named for _ in coding.suffixes]
+        own = [name for name, encoder in self._named for _ in encoder.suffixes]
         return own + [left for left, _ in self.differences]
 
     @cached_property
     def levels(self) -> np.ndarray:
-        counts = [coding.level_count for coding in self.encoders for _ in coding.suffixes]
+        counts = [encoder.level_count for encoder in self.encoders for _ in encoder.suffixes]
         return np.array(counts + [0] * len(self.differences), np.int32)
 
     @cached_property
     def widths(self) -> np.ndarray:
         """How many outputs each column has."""
-        return np.array([len(coding.suffixes) for coding in self.encoders], int)
+        return np.array([len(encoder.suffixes) for encoder in self.encoders], int)
 
     @cached_property
     def first_outputs(self) -> np.ndarray:
-        """Where each column's own value stands, before any parts of it."""
+        """Where each column's own value stands, before the features derived from it."""
         return np.cumsum(self.widths) - self.widths
 
     @property
@@ -94,7 +94,7 @@ class TableEncoder(Component):
         return list(zip(self.schema.names, self.encoders, strict=True))
 
     def without(self, names: Collection[str]) -> Self:
-        kept = {name: coding for name, coding in self._named if name not in names}
+        kept = {name: encoder for name, encoder in self._named if name not in names}
         differences = [pair for pair in self.differences if kept.keys() >= set(pair)]
         return type(self)(self.schema.select(kept), list(kept.values()), differences)
 
@@ -120,9 +120,9 @@ class TableEncoder(Component):
         """Encode the table, or only the rows at the sorted positions `rows`."""
         values = self.values(table, options, rows)
         ngrams = [
-            coding.ngrams.encode(texts(take(table[name], rows)))
-            for name, coding in self._named
-            if isinstance(coding, TextEncoder)
+            encoder.ngrams.encode(texts(take(table[name], rows)))
+            for name, encoder in self._named
+            if isinstance(encoder, TextEncoder)
         ]
         text = side_by_side(ngrams) if ngrams else None
         return Features(values, self.levels, text if text is not None and text.shape[1] else None)
@@ -140,14 +140,14 @@ class TableEncoder(Component):
             return np.ascontiguousarray(self._block(table, locale))
         values = np.empty((count, len(self.names)), np.float32)
         for start in range(0, count, step):
-            part = slice(start, start + step)
-            values[part] = self._block(table.iloc[part if rows is None else rows[part]], locale)
+            block = slice(start, start + step)
+            values[block] = self._block(table.iloc[block if rows is None else rows[block]], locale)
         return values
 
     def _block(self, table: pd.DataFrame, locale: Locale) -> np.ndarray:
         block = np.empty((len(self.names), len(table)), np.float32)
         encoded = across_columns(
-            lambda coding, column, cells: coding.encode(column, cells, locale),
+            lambda encoder, column, cells: encoder.encode(column, cells, locale),
             len(table),
             self.encoders,
             self.schema.columns,
@@ -165,28 +165,28 @@ class TableEncoder(Component):
         """A few made-up rows: each column steps through its usual values on its own."""
         shares = (np.arange(_EXAMPLES) + 0.5) / _EXAMPLES
         columns = {
-            name: [coding.example(share) for share in np.roll(shares, index)]
-            for index, (name, coding) in enumerate(self._named)
+            name: [encoder.example(share) for share in np.roll(shares, index)]
+            for index, (name, encoder) in enumerate(self._named)
         }
         return pd.DataFrame(columns)
 
     @cached_property
     def usual_ranges(self) -> np.ndarray:
-        """The least and greatest encoded value of each column that training saw."""
+        """The minimum and maximum encoded value of each column that training saw."""
         ranges = np.tile([[-np.inf], [np.inf]], len(self.encoders))
-        for index, coding in enumerate(self.encoders):
-            if isinstance(coding, CategoryEncoder):
-                ranges[1, index] = len(coding.levels) - 1
-            elif isinstance(coding, NumberEncoder) and coding.quantiles:
-                ranges[:, index] = np.take(coding.quantiles, [0, -1]) - coding.origin
+        for index, encoder in enumerate(self.encoders):
+            if isinstance(encoder, CategoryEncoder):
+                ranges[1, index] = len(encoder.levels) - 1
+            elif isinstance(encoder, NumberEncoder) and encoder.quantiles:
+                ranges[:, index] = np.take(encoder.quantiles, [0, -1]) - encoder.origin
         return ranges
 
 
-def _is_rounded(coding: ColumnEncoder) -> bool:
+def _is_rounded(encoder: ColumnEncoder) -> bool:
     """Whether a column is far from zero, with more digits than float32 holds."""
-    if isinstance(coding, DateEncoder):
-        return bool({"hour", "minute"} & set(coding.parts))
-    return isinstance(coding, NumberEncoder) and coding.relative_offset > 4
+    if isinstance(encoder, DateEncoder):
+        return bool({"hour", "minute"} & set(encoder.parts))
+    return isinstance(encoder, NumberEncoder) and encoder.relative_offset > 4
 
 
 def _in_float64(column: Column, cells: Cells, locale: Locale) -> np.ndarray:

@@ -336,11 +336,11 @@ def _may_hide_rows(batch: pa.RecordBatch, sheet: _Sheet) -> bool:
         # Searching the raw bytes for line ends is many times faster than searching cell by cell.
         if np.frombuffer(cells.buffers()[2] or b"", np.uint8).min(initial=255) > ord("\r"):
             continue
-        if 0 < j == sheet.width - 1:
+        if 0 < j == sheet.width - 1 and b'"' in bytes(batch[0].buffers()[2] or b""):
             # A stray quote here ends at the opening quote of the next row's cell of several lines,
             # whose closing quote is then left over.
             left_over = matches(batch[0][1:], r'^[^"\r\n]*(""[^"\r\n]*)*"$')
-            if left_over.any() and matches(cells[:-1].filter(left_over), r"[\r\n]").any():
+            if matches(cells[:-1].filter(left_over), r"[\r\n]").any():
                 return True
         if not (batch[-1][0].as_py() or "").startswith(" "):  # then ", " is only punctuation
             cells = cells.filter(matches(cells, f"{mark}([^ ]|$)"))

@@ -4,7 +4,7 @@ import datetime
 import json
 import re
 import zipfile
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
@@ -23,6 +23,14 @@ from automl.schema.cells import MAX_EXACT, is_long_integer
 from automl.schema.locale import add_hints, hints
 from automl.settings import ReadOptions
 
+Frames = Iterator[pd.DataFrame]
+
+_FETCH_ROWS = 50_000
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ARFF_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)")
+_ARFF_CELL = re.compile(rf"\s*({_QUOTED}|[^,]*?)\s*,")
+
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
     names = unique_names(table.column_names)
@@ -35,11 +43,6 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
             dtype = pd.UInt64Dtype() if column.type == pa.uint64() else pd.Int64Dtype()
             frame[name] = column.to_pandas(types_mapper={column.type: dtype}.get)
     return frame
-
-
-def from_rows(rows: Sequence[Sequence[Any]], names: Sequence[Any]) -> pd.DataFrame:
-    """A frame of Python objects, which `narrowed` can make compact."""
-    return pd.DataFrame(rows, columns=names, dtype=object)
 
 
 def from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -78,13 +81,6 @@ def _narrowed(cells: pd.Series) -> pd.Series:
         return cells
 
 
-Frames = Iterator[pd.DataFrame]
-
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ARFF_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)")
-_ARFF_CELL = re.compile(rf"\s*({_QUOTED}|[^,]*?)\s*,")
-
-
 def read_parquet(path: Path, name: str, options: ReadOptions, rows: int | None) -> Frames:
     import pyarrow.parquet as pq
 
@@ -104,9 +100,9 @@ def _read_folder(path: Path, name: str, rows: int | None) -> Frames:
 
     if not any(path.rglob("*.parquet")):
         raise DataError(f"{name} is a folder without Parquet files. Name one file.")
-    parts = pyarrow.dataset.dataset(path, partitioning="hive")
+    dataset = pyarrow.dataset.dataset(path, partitioning="hive")
     # Left alone, Arrow takes the first file's columns and types for those of all.
-    schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
+    schemas = [dataset.schema, *(file.physical_schema for file in dataset.get_fragments())]
     types: dict[str, set[pa.DataType]] = {}
     for field in chain.from_iterable(schemas):
         types.setdefault(field.name, set()).add(field.type)
@@ -126,12 +122,12 @@ def _read_folder(path: Path, name: str, rows: int | None) -> Frames:
         return schema.types[0]
 
     schema = pa.schema({column: common_type(column, found) for column, found in types.items()})
-    parts = pyarrow.dataset.dataset(path, schema, partitioning="hive")
-    _check_size(parts.count_rows(), parts.schema, name, rows)
+    dataset = pyarrow.dataset.dataset(path, schema, partitioning="hive")
+    _check_size(dataset.count_rows(), dataset.schema, name, rows)
     if rows is None:
-        yield from_arrow(parts.to_table())
+        yield from_arrow(dataset.to_table())
     else:
-        yield from (from_arrow(pa.table(batch)) for batch in parts.to_batches(batch_size=rows))
+        yield from (from_arrow(pa.table(batch)) for batch in dataset.to_batches(batch_size=rows))
 
 
 def _check_size(count: int, schema: pa.Schema, name: str, rows: int | None) -> None:
@@ -166,7 +162,8 @@ def read_workbook(path: Path, name: str, options: ReadOptions, rows: int | None)
         hint = f" To read a hidden sheet ({listing(hidden)}), pass --sheet." if hidden else ""
         raise DataError(f"{name} is empty.{hint}")
     layout = find_layout(cells[:HEAD_ROWS], options.header)
-    frame = narrowed(next(tidy([from_rows(cells[layout.start :], range(len(cells[0])))], layout)))
+    body = pd.DataFrame(cells[layout.start :], columns=range(len(cells[0])), dtype=object)
+    frame = narrowed(next(tidy([body], layout)))
     if options.sheet is None and (others := [s for s in visible if s != sheet]):
         note = f"Read sheet {sheet!r}. To read another ({listing(others)}), pass --sheet."
         add_hints(frame, notes=[*hints(frame)["notes"], note])
@@ -176,7 +173,7 @@ def read_workbook(path: Path, name: str, options: ReadOptions, rows: int | None)
 def _sheet_cell(cell: Any) -> Any:
     kind = type(cell)
     if kind is float:
-        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+        return int(cell) if cell.is_integer() and abs(cell) < MAX_EXACT else cell
     if kind is datetime.date:
         return datetime.datetime(cell.year, cell.month, cell.day)
     return None if cell == "" else cell
@@ -253,9 +250,6 @@ def _arff_sparse(line: str, defaults: list[str | None]) -> list[str | None]:
     return record
 
 
-_FETCH_ROWS = 50_000
-
-
 def read_database(
     url: str, query: str | None, rows: int | None
 ) -> Generator[pd.DataFrame, None, None]:
@@ -309,6 +303,6 @@ def _fetch(url: str, query: str, rows: int) -> Iterator[pd.DataFrame]:
         streaming = connection.execution_options(stream_results=True, no_parameters=True)
         result = streaming.exec_driver_sql(query)
         names = unique_names(result.keys())
-        yield from_rows([tuple(row) for row in result.fetchmany(rows)], names)
-        for block in result.partitions(rows):
-            yield from_rows([tuple(row) for row in block], names)
+        # The first block is yielded even if it is empty, for its columns.
+        for block in chain([result.fetchmany(rows)], result.partitions(rows)):
+            yield pd.DataFrame([tuple(row) for row in block], columns=names, dtype=object)

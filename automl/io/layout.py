@@ -39,6 +39,8 @@ Row = Sequence[Any]
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a sheet's table starts, and what its rows are like."""
+
     start: int  # the first row of data
     header: list[str] | None
     measured: list[int]  # the columns that hold numbers or dates

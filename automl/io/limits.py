@@ -49,6 +49,6 @@ def check_memory(needed: float, what: str) -> None:
 
 
 def check_shape(rows: int, columns: int, what: str) -> None:
-    for count, most, unit in ((columns, MAX_COLUMNS, "columns"), (rows, MAX_ROWS, "rows")):
-        if count > most:
-            raise DataError(f"{what} has {count:,} {unit}; the limit is {most:,}.")
+    for count, limit, unit in ((columns, MAX_COLUMNS, "columns"), (rows, MAX_ROWS, "rows")):
+        if count > limit:
+            raise DataError(f"{what} has {count:,} {unit}; the limit is {limit:,}.")

@@ -41,7 +41,24 @@ _BY_SUFFIX: dict[str, Reader] = {
 
 
 def read_table(source: Any, options: ReadOptions | None = None) -> pd.DataFrame:
-    """The whole table, with distinct text names and its cells as given."""
+    """Read a whole table, with distinct column names and its cells as given.
+
+    Parameters
+    ----------
+    source : path, URL, sample name or table in memory
+        A file, a Parquet folder, a database URL, a data frame, an array or a list of dicts.
+    options : ReadOptions, optional
+        Overrides what is detected, such as the separator, the encoding or the sheet.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The cells of a text file stay text; their types are inferred later.
+
+    Examples
+    --------
+    >>> penguins = automl.read_table("penguins")
+    """
     if not isinstance(source, str | os.PathLike):
         return _from_memory(source)
     [table] = _read(os.fspath(source), options or ReadOptions.of({}), None)
@@ -51,28 +68,28 @@ def read_table(source: Any, options: ReadOptions | None = None) -> pd.DataFrame:
 def read_chunks(
     source: Any, options: ReadOptions | None = None, rows: int = CHUNK_ROWS
 ) -> Iterator[pd.DataFrame]:
-    """The table in at least one piece, each of at most `rows` rows and with the same columns."""
+    """The table in at least one chunk, each of at most `rows` rows and with the same columns."""
     if not isinstance(source, str | os.PathLike):
-        yield from _pieces(_from_memory(source), rows)
+        yield from _chunks(_from_memory(source), rows)
         return
     done, shown = 0, None
     for frame in _read(os.fspath(source), options or ReadOptions.of({}), rows):
         if shown is None and "separator" in hints(frame):
-            # A short last piece may not show by itself how the file writes numbers and dates.
+            # A short last chunk may not show by itself how the file writes numbers and dates.
             locale = Locale(frame, options)
             shown = {"decimal": locale.decimal, "date_order": locale.date_order}
         add_hints(frame, **shown or {})
         frame.index = pd.RangeIndex(done, done + len(frame))
         done += len(frame)
-        yield from _pieces(frame, rows)
+        yield from _chunks(frame, rows)
 
 
-def _pieces(frame: pd.DataFrame, rows: int) -> Iterator[pd.DataFrame]:
+def _chunks(frame: pd.DataFrame, rows: int) -> Iterator[pd.DataFrame]:
     for start in range(0, max(len(frame), 1), rows):
-        piece = frame.iloc[start : start + rows]
+        chunk = frame.iloc[start : start + rows]
         if start:
-            add_hints(piece, notes=[])
-        yield piece
+            add_hints(chunk, notes=[])
+        yield chunk
 
 
 def _read(source: str, options: ReadOptions, rows: int | None) -> Iterator[pd.DataFrame]:

@@ -1,4 +1,4 @@
-"""Brings any source of bytes to a plain local file, and names it without its credentials."""
+"""Fetches and unpacks a source to a local file, and names it without its credentials."""
 
 import errno
 import os
@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
+
+import pyarrow as pa
 
 from automl.errors import AutoMLError, DataError, did_you_mean, listing, require_extra
 from automl.files import bundled
@@ -187,12 +189,10 @@ def _unpack(path: Path, compression: str, name: str) -> Iterator[tuple[IO[bytes]
             with archive.open(members[0]) as stream:
                 yield stream, members[0]
     elif compression == "xz":
-        import lzma
+        import lzma  # some builds of Python lack it
 
         with lzma.open(path) as stream:
             yield stream, None
     else:
-        import pyarrow as pa
-
         with pa.input_stream(path, compression=compression) as stream:
             yield stream, None

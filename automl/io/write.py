@@ -26,6 +26,12 @@ Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], None]
 _FORMULA = r"^\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|^[\t\r]"
 _NUMBER = r"^ *[+-](?:\p{Sc}?[\d.,' \x{A0}\x{202F}]*(?:[eE][+-]?\d+)? ?[%\p{Sc}]?|inf|-)$"
 _TEXT = pa.large_string()
+# By name, since a running sweep has not written all of them yet.
+_RUN_FILES = {
+    *("run.json", "plan.zip", "data.parquet", "test.parquet", "guardrails.json", "journal.jsonl"),
+    *("trials", "model.automl", "leaderboard.csv", "out_of_fold.csv", "report.html"),
+    *(".lock", ".starting"),
+}
 
 
 def write_table(frames: Iterable[pd.DataFrame], out: Path | None, parents: bool = True) -> None:
@@ -151,18 +157,10 @@ _WRITERS: dict[str, Writer] = {
 }
 
 
-# By name, since a running sweep has not written all of them yet.
-_RUN_FILES = {
-    *("run.json", "plan.zip", "data.parquet", "test.parquet", "guardrails.json", "journal.jsonl"),
-    *("trials", "model.automl", "leaderboard.csv", "out_of_fold.csv", "report.html"),
-    *(".lock", ".starting"),
-}
-
-
 def check_output(
     out: Path | None, *inputs: Any, kind: Literal["model", "table", "page", "folder"] = "model"
 ) -> None:
-    """`inputs` are the command's tables, models and runs, in any form that it reads."""
+    """Refuse an `out` that would damage a run, or any of the command's `inputs`."""
     if out is None:
         return
     if re.match(r"[A-Za-z][\w+.-]+:/", out.as_posix()):

@@ -11,10 +11,14 @@ import pandas as pd
 BASELINE = "baseline"
 ENSEMBLE = "ensemble"
 Status = Literal["ok", "pruned", "timed out", "failed", "skipped"]
+TIE_SIGNIFICANCE = 0.05
+_UNSAVED_NOTE = "it keeps training rows, so it is saved only if --families or --model names it"
 
 
 @dataclass
 class TrialRecord:
+    """A trial's or an ensemble's hyperparameters, scores and timings."""
+
     model: str
     family: str
     status: Status = "ok"
@@ -27,7 +31,7 @@ class TrialRecord:
     members: dict[str, float] = field(default_factory=dict)
     # The rest is for the search itself.
     number: int = 0
-    planned: dict[str, Any] = field(default_factory=dict)  # `params` before any hurrying
+    planned: dict[str, Any] = field(default_factory=dict)  # `params` before scaling to budget
     stages: int = 0
     refit_seconds: float = 0.0  # an estimate
     cut_short: bool = False  # by its deadline
@@ -36,7 +40,7 @@ class TrialRecord:
     loss: float = np.inf  # the surrogate's, over all folds
     first_loss: float = np.inf  # the same over the first fit, to prune others by
     worker: str = ""
-    finished_at: float = 0.0  # seconds into the run, over all its sittings
+    finished_at: float = 0.0  # seconds into the run, over all its resumptions
 
     @property
     def score(self) -> float:
@@ -58,21 +62,17 @@ def mean_score(fold_scores: list[float]) -> float:
     return float(sum(defined) / len(defined)) if defined else np.nan
 
 
-TIE_SIGNIFICANCE = 0.05
-_UNSAVED_NOTE = "it keeps training rows, so it is saved only if --families or --model names it"
-
-
 def ranked(records: Iterable[TrialRecord], greater_is_better: bool) -> list[TrialRecord]:
-    """Finished entries, best first."""
+    """Finished records, best first."""
     sign = -1 if greater_is_better else 1
     finished = [record for record in records if record.status == "ok"]
     return sorted(
-        finished, key=lambda e: (np.nan_to_num(sign * e.score, nan=np.inf), e.loss, e.number)
+        finished, key=lambda r: (np.nan_to_num(sign * r.score, nan=np.inf), r.loss, r.number)
     )
 
 
 def best_of_each_family(records: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The first entry of each family, in their order."""
+    """The first record of each family, in their order."""
     first: dict[str, TrialRecord] = {}
     for record in records:
         first.setdefault(record.family, record)
@@ -138,7 +138,7 @@ def _differs(scores: Sequence[float], others: Sequence[float]) -> bool:
 
 
 def flat(leaderboard: pd.DataFrame) -> pd.DataFrame:
-    """With lists and dicts as JSON text, as CSV needs them."""
+    """The leaderboard with its lists and dicts as JSON text, as CSV needs them."""
     nested = leaderboard.columns.intersection(["fold_scores", "params", "members"])
     return leaderboard.assign(
         **{name: [json.dumps(cell, default=repr) for cell in leaderboard[name]] for name in nested}

@@ -1,4 +1,4 @@
-"""Builds the ensembles, scores them fairly, and picks the model to save."""
+"""Model selection: builds the ensembles, cross-validates them, and picks the model to save."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -38,15 +38,14 @@ def score_weights(scores: Sequence[float], greater_is_better: bool) -> np.ndarra
     """Weights in proportion to the scores, or to their inverses where lower is better."""
     values = np.array(scores, float)
     if not greater_is_better:
-        values = (
-            1 / np.maximum(values, 1e-300) if (values >= 0).all() else np.nanmax(values) - values
-        )
+        inverses = 1 / np.maximum(values, 1e-300)
+        values = inverses if (values >= 0).all() else np.nanmax(values) - values
     values = np.nan_to_num(values, nan=0).clip(0)
     return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
 
 
 class EnsembleSelector:
-    """Works on finished trials whose predictions are at hand.
+    """Builds candidate models from the out-of-fold predictions of finished trials.
 
     A trial that is not savable is in no ensemble and is never picked; it can only be named.
     """
@@ -59,9 +58,9 @@ class EnsembleSelector:
         max_latency_ms: float | None = None,
     ) -> None:
         self.task, self.predictions = task, predictions
-        self.nameable = {trial.model: trial for trial in sorted(trials, key=lambda e: e.number)}
+        self.nameable = {trial.model: trial for trial in sorted(trials, key=lambda t: t.number)}
         self.trials = {name: trial for name, trial in self.nameable.items() if trial.savable}
-        self.allowance = max_latency_ms or np.inf
+        self.max_latency_ms = max_latency_ms or np.inf
 
     def single(self, name: str) -> CandidateModel:
         trial, predictions = self.nameable[name], self.predictions[name].astype(float)
@@ -130,13 +129,13 @@ class EnsembleSelector:
                 np.array(list(first.values())),
                 loss.values,
                 loss.weights,
-                self._points(fold),
+                self._rows(fold),
             )
             return {name: float(w) for name, w in zip(first, weights, strict=True) if w}
 
         return self._cross_fit(STACKED, "geometric", weigh, adjusted=True)
 
-    def _points(self, fold: int | None) -> slice:
+    def _rows(self, fold: int | None) -> slice:
         return slice(0, 0) if fold is None else self.task.folds[fold]
 
     @functools.cached_property
@@ -147,12 +146,12 @@ class EnsembleSelector:
             self.task.surrogate(),
             [self.predictions[trial.model] for trial in trials],
             np.nan_to_num([trial.predict_ms for trial in trials]).tolist(),
-            self.allowance,
+            self.max_latency_ms,
         )
 
         @functools.cache
         def weigh(fold: int | None) -> Weights:
-            weights = greedy.weights(self._points(fold))
+            weights = greedy.weights(self._rows(fold))
             if self._shrinks:
                 best = {trial.model for trial in self._leading(trials, fold)}
                 even = np.array([trial.model in best for trial in trials]) / len(best)
@@ -164,20 +163,17 @@ class EnsembleSelector:
     def all_candidates(self) -> tuple[list[CandidateModel], CandidateModel]:
         """Every ensemble, and the model to save. An ensemble that fails is listed as failed."""
         single = self.best_single()
-        if not self.task.blends:
-            return [], single
         ensembles = []
         for name, build in self._builders().items():
             try:
                 ensembles.append(build())
             except Exception as error:
-                record = TrialRecord(
-                    name, ENSEMBLE, "failed", note=f"{type(error).__name__}: {error}"
-                )
+                note = f"{type(error).__name__}: {error}"
+                record = TrialRecord(name, ENSEMBLE, "failed", note=note)
                 ensembles.append(replace(single, record=record))
-        # The votes' weights are not fitted, so they are for comparison only.
+        # The voting ensembles' weights are not fitted, so they are for comparison only.
         fitted = [each for each in ensembles if each.adjusted]
-        best = min(fitted, key=lambda e: self.task.metric.loss(e.record.score), default=single)
+        best = min(fitted, key=lambda c: self.task.metric.loss(c.record.score), default=single)
         return ensembles, single if self._clearly_beats(single.record, best.record) else best
 
     def _clearly_beats(self, single: TrialRecord, ensemble: TrialRecord) -> bool:
@@ -191,7 +187,7 @@ class EnsembleSelector:
 
     @property
     def _shrinks(self) -> bool:
-        return self.task.shrinkage >= MIN_SHRINKAGE and self.allowance == np.inf
+        return self.task.shrinkage >= MIN_SHRINKAGE and self.max_latency_ms == np.inf
 
     def _leading(self, trials: Sequence[TrialRecord], without: int | None) -> list[TrialRecord]:
         """The best few, without those that are far behind the leader."""
@@ -201,7 +197,7 @@ class EnsembleSelector:
 
     def _quick_enough(self) -> list[TrialRecord]:
         trials = list(self.trials.values())
-        quick = [trial for trial in trials if not trial.predict_ms > self.allowance]
+        quick = [trial for trial in trials if not trial.predict_ms > self.max_latency_ms]
         return quick or [min(trials, key=lambda trial: trial.predict_ms)]
 
     def _ranked(self, trials: Sequence[TrialRecord], without: int | None) -> list[TrialRecord]:
@@ -220,12 +216,12 @@ class EnsembleSelector:
     def _cross_fit(
         self, name: str, rule: Rule, weigh: Callable[[int | None], Weights], adjusted: bool = False
     ) -> CandidateModel:
-        parts = []
+        by_fold = []
         for index, fold in enumerate(self.task.folds):
             weights = weigh(index)
             members = [self.predictions[member][fold] for member in weights]
-            parts.append(combine(rule, members, list(weights.values())))
-        predictions = np.concatenate(parts)
+            by_fold.append(combine(rule, members, list(weights.values())))
+        predictions = np.concatenate(by_fold)
         weights = dict(sorted(weigh(None).items(), key=lambda item: -item[1]))
         trials = [self.trials[member] for member in weights]
         record = TrialRecord(

@@ -12,44 +12,50 @@ from automl.metrics import SurrogateLoss
 from automl.model.ensemble import MIN_PROBABILITY
 
 ROUNDS = 25
-MAX_POINTS = 40_000
+MAX_ROWS = 40_000
 MAX_MEMBERS = 10
 # A member stays only if the loss without it is worse by this share.
 MIN_GAIN = 2e-4
+# For stacking. With fewer rows, its weights follow noise.
+MIN_ROWS = 1000
+MAX_CELLS = 120_000
+# Of the squared distance from the initial weights, in units of summed log loss.
+PENALTY = 10.0
+_MIN_WEIGHT = 0.01
 
 
 class Greedy:
-    """Weights for a fixed list of candidates, from any subset of the folds."""
+    """Greedy ensemble selection among fixed candidates, on any subset of the folds."""
 
     def __init__(
         self,
         loss: SurrogateLoss,
         predictions: Sequence[np.ndarray],
         costs: Sequence[float] | None = None,
-        allowance: float = np.inf,
+        max_cost: float = np.inf,
     ) -> None:
-        """The members' `costs` may add up to `allowance` at most."""
+        """The members' `costs` may add up to `max_cost` at most."""
         self.loss = loss
-        self.stride = len(loss.values) // MAX_POINTS + 1
-        points = slice(None, None, self.stride)
-        reduced = np.array([loss.reduce(each[points], points) for each in predictions])
+        self.stride = len(loss.values) // MAX_ROWS + 1
+        rows = slice(None, None, self.stride)
+        reduced = np.array([loss.reduce(each[rows], rows) for each in predictions])
         if loss.kind != "log":
             # Errors can be of any size, and their squares have to fit in float32.
             reduced = (reduced / (np.abs(reduced).mean(axis=1).min() or 1)).clip(-1e12, 1e12)
         self.reduced = reduced.astype(np.float32)
         weights = np.ones(len(loss.values)) if loss.weights is None else loss.weights
-        self.point_weights = (weights[points] / (weights.mean() or 1)).astype(np.float32)
+        self.row_weights = (weights[rows] / (weights.mean() or 1)).astype(np.float32)
         self.costs = np.zeros(len(predictions)) if costs is None else np.array(costs)
-        self.allowance = allowance
+        self.max_cost = max_cost
 
     def weights(self, without: slice = slice(0, 0)) -> np.ndarray:
-        """Each candidate's share of the picks, judged on all points but those of `without`."""
+        """Each candidate's share of the picks, judged on all rows but those of `without`."""
         left_out = slice(-(-without.start // self.stride), -(-without.stop // self.stride))
         reduced = np.delete(self.reduced, left_out, axis=1)
-        point_weights = np.delete(self.point_weights, left_out)
+        row_weights = np.delete(self.row_weights, left_out)
 
         def losses(blends: np.ndarray) -> np.ndarray:
-            return self.loss.pointwise(blends) @ point_weights
+            return self.loss.pointwise(blends) @ row_weights
 
         picks = np.zeros(len(reduced))
         total = np.zeros(reduced.shape[1], np.float32)
@@ -77,45 +83,37 @@ class Greedy:
         members = picks > 0
         if members.sum() >= MAX_MEMBERS:
             return members
-        return members | (self.costs + self.costs[members].sum() <= self.allowance)
-
-
-# With fewer, its weights follow noise.
-MIN_ROWS = 1000
-MAX_CELLS = 120_000
-# Of the squared distance from the first weights, in units of summed log loss.
-PENALTY = 10.0
-_MIN_WEIGHT = 0.01
+        return members | (self.costs + self.costs[members].sum() <= self.max_cost)
 
 
 def stacked_weights(
     predictions: Sequence[np.ndarray],
-    first: np.ndarray,
+    initial: np.ndarray,
     classes: np.ndarray,
-    point_weights: np.ndarray | None,
+    row_weights: np.ndarray | None,
     without: slice,
 ) -> np.ndarray:
-    """Each member's exponent, as a share of their sum, from all points but those of `without`."""
+    """Each member's exponent, as a share of their sum, from all rows but those of `without`."""
     from scipy.optimize import minimize
 
-    points = np.delete(np.arange(len(classes)), without)
-    points = points[:: len(points) * predictions[0].shape[1] // MAX_CELLS + 1]
-    # (members, classes, points), so that sums over the classes run along whole rows.
-    logs = np.log(np.array([each[points].T for each in predictions], float) + MIN_PROBABILITY)
-    weights = np.ones(len(classes)) if point_weights is None else point_weights
-    weights = weights[points] / (weights.mean() or 1)
-    given = logs[:, classes[points], np.arange(len(points))] @ weights
+    rows = np.delete(np.arange(len(classes)), without)
+    rows = rows[:: len(rows) * predictions[0].shape[1] // MAX_CELLS + 1]
+    # (members, classes, rows), so that sums over the classes run along whole rows.
+    logs = np.log(np.array([each[rows].T for each in predictions], float) + MIN_PROBABILITY)
+    weights = np.ones(len(classes)) if row_weights is None else row_weights
+    weights = weights[rows] / (weights.mean() or 1)
+    given = logs[:, classes[rows], np.arange(len(rows))] @ weights
     flat = logs.reshape(len(logs), -1)
 
     def loss(exponents: np.ndarray) -> tuple[float, np.ndarray]:
         odds = np.exp(exponents @ flat).reshape(logs.shape[1:])
-        totals, moved = odds.sum(axis=0), exponents - first
+        totals, moved = odds.sum(axis=0), exponents - initial
         odds *= weights / totals
         value = np.log(totals) @ weights - exponents @ given + PENALTY * moved @ moved
         slope = flat @ odds.ravel() - given + 2 * PENALTY * moved
-        return value / len(points), slope / len(points)
+        return value / len(rows), slope / len(rows)
 
-    bounds = [(0, 2)] * len(first)
-    exponents = minimize(loss, first, jac=True, bounds=bounds, options={"maxiter": 12}).x
+    bounds = [(0, 2)] * len(initial)
+    exponents = minimize(loss, initial, jac=True, bounds=bounds, options={"maxiter": 12}).x
     exponents[exponents < _MIN_WEIGHT] = 0
-    return exponents / exponents.sum() if exponents.any() else first
+    return exponents / exponents.sum() if exponents.any() else initial

@@ -1,4 +1,4 @@
-"""What a metric is, what it is measured against, and the smooth losses that stand in for it."""
+"""Metrics, the ground truth that they score against, and their smooth surrogate losses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -7,11 +7,12 @@ from typing import Literal, Self
 import numpy as np
 
 Surrogate = Literal["log", "squared", "absolute"]
+_MIN_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True)
 class Truth:
-    """The known answers of some scored points. Every array field has one entry a point."""
+    """The ground truth of some predictions. Every array field has one value for each."""
 
     values: np.ndarray
     weights: np.ndarray | None = None
@@ -19,19 +20,19 @@ class Truth:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, points: np.ndarray | slice) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         content = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays = {name: item for name, item in content.items() if isinstance(item, np.ndarray)}
-        return replace(self, **{name: item[points] for name, item in arrays.items()})
+        return replace(self, **{name: item[rows] for name, item in arrays.items()})
 
 
 @dataclass(frozen=True)
 class Metric:
     """A score in its natural sign and units.
 
-    `function(truth, predictions)` gets one row a point: a column a class, or a single value. It
+    `function(truth, predictions)` gets a column for each class, or a single column. It
     returns NaN where the score is undefined. `surrogate` names the smooth loss that stands in for
-    it when training is stopped and ensembles are weighted.
+    it in early stopping and when ensembles are weighted.
     """
 
     name: str
@@ -48,23 +49,20 @@ class Metric:
         return -score if self.greater_is_better else score
 
 
-_MIN_PROBABILITY = 1e-6
-
-
 @dataclass(frozen=True)
 class SurrogateLoss:
-    """A loss in two steps. `reduce` is linear, so reduced predictions can be averaged."""
+    """A smooth loss, computed in two steps. `reduce` is linear, so its results can be averaged."""
 
     kind: Surrogate
     values: np.ndarray
     weights: np.ndarray | None
 
-    def reduce(self, predictions: np.ndarray, points: slice = slice(None)) -> np.ndarray:
-        """One number a point: the true class's probability, or the error."""
+    def reduce(self, predictions: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """One number a row: the true class's probability, or the error."""
         if self.kind == "log":
-            given = predictions[np.arange(len(predictions)), self.values[points]]
+            given = predictions[np.arange(len(predictions)), self.values[rows]]
             return given + _MIN_PROBABILITY
-        return predictions[:, 0] - self.values[points]
+        return predictions[:, 0] - self.values[rows]
 
     def pointwise(self, reduced: np.ndarray) -> np.ndarray:
         if self.kind == "log":
@@ -72,7 +70,7 @@ class SurrogateLoss:
             return np.negative(losses, out=losses)
         return np.square(reduced) if self.kind == "squared" else np.abs(reduced)
 
-    def total(self, predictions: np.ndarray, points: slice = slice(None)) -> float:
-        """The weighted sum over `points`, for which `predictions` are given."""
-        losses = self.pointwise(self.reduce(predictions, points))
-        return float(losses.sum() if self.weights is None else losses @ self.weights[points])
+    def total(self, predictions: np.ndarray, rows: slice = slice(None)) -> float:
+        """The weighted sum over `rows`, for which `predictions` are given."""
+        losses = self.pointwise(self.reduce(predictions, rows))
+        return float(losses.sum() if self.weights is None else losses @ self.weights[rows])

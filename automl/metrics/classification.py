@@ -14,6 +14,9 @@ from automl.metrics import Metric, Truth
 
 Average = Literal["default", "macro", "weighted"]
 _EPSILON = np.finfo(np.float64).eps
+MIN_ROWS_TO_CALIBRATE = 500
+_MAX_CALIBRATION_CELLS = 400_000
+_INVERSE_TEMPERATURES = np.geomspace(0.5, 2, 25)
 
 
 @dataclass(frozen=True)
@@ -87,11 +90,8 @@ def ranked_counts(
     scores, is_positive = scores[order], is_positive[order]
     weights = np.ones(len(order)) if weights is None else weights[order].astype(float)
     ends = np.append(np.flatnonzero(np.diff(scores)), len(order) - 1)
-    return (
-        scores[ends],
-        np.cumsum(weights * is_positive)[ends],
-        np.cumsum(weights * ~is_positive)[ends],
-    )
+    positives, negatives = np.cumsum(weights * is_positive), np.cumsum(weights * ~is_positive)
+    return scores[ends], positives[ends], negatives[ends]
 
 
 def _area_under_roc(hits: np.ndarray, alarms: np.ndarray) -> float:
@@ -143,9 +143,8 @@ def _by_ranking(
     threshold: float = 0.5,
 ) -> float:
     def against_rest(label: int) -> float:
-        return score(
-            *ranked_counts(truth.values == label, probabilities[:, label], truth.weights)[1:]
-        )
+        counts = ranked_counts(truth.values == label, probabilities[:, label], truth.weights)
+        return score(*counts[1:])
 
     if average == "default" and probabilities.shape[1] == 2:
         return against_rest(truth.positive)
@@ -169,20 +168,14 @@ def _metrics() -> dict[str, Metric]:
     averages: dict[str, Average] = {"": "default", "_macro": "macro", "_weighted": "weighted"}
     for suffix, average in averages.items():
         for name, score in by_class.items():
-            metrics.append(
-                Metric(name + suffix, partial(_by_class, score, average), True, "log", True)
-            )
+            function = partial(_by_class, score, average)
+            metrics.append(Metric(name + suffix, function, True, "log", True))
         for name, area in by_ranking.items():
             metrics.append(Metric(name + suffix, partial(_by_ranking, area, average), True, "log"))
     return {metric.name: metric for metric in metrics}
 
 
 METRICS = _metrics()
-
-
-MIN_ROWS_TO_CALIBRATE = 500
-_MAX_CALIBRATION_CELLS = 400_000
-_INVERSE_TEMPERATURES = np.geomspace(0.5, 2, 25)
 
 
 def cross_fitted_best(losses: np.ndarray) -> tuple[int, np.ndarray]:
@@ -221,20 +214,20 @@ def temperature_scale(probabilities: np.ndarray, inverse_temperature: float) -> 
 def fit_temperature(
     truth: ClassTruth, probabilities: np.ndarray, folds: list[slice]
 ) -> tuple[float, list[float]]:
-    """The power with the least log loss, and for each fold the best by the other folds."""
+    """The inverse temperature with the lowest log loss, and each fold's best by the others."""
     if len(truth) < MIN_ROWS_TO_CALIBRATE:
         return 1.0, [1.0] * len(folds)
     stride = probabilities.size // _MAX_CALIBRATION_CELLS + 1
     losses = np.empty((len(folds), len(_INVERSE_TEMPERATURES)))
     for index, fold in enumerate(folds):
-        points = slice(fold.start, fold.stop, stride)
-        part = truth.take(points)
-        logs = np.log(np.ascontiguousarray(probabilities[points].T, np.float32) + 1e-9)
-        given = logs[part.values, np.arange(len(part))]
-        weights = np.ones(len(part)) if part.weights is None else part.weights
-        for column, inverse_temperature in enumerate(_INVERSE_TEMPERATURES.tolist()):
+        rows = slice(fold.start, fold.stop, stride)
+        held = truth.take(rows)
+        logs = np.log(np.ascontiguousarray(probabilities[rows].T, np.float32) + 1e-9)
+        given = logs[held.values, np.arange(len(held))]
+        weights = np.ones(len(held)) if held.weights is None else held.weights
+        for column, beta in enumerate(_INVERSE_TEMPERATURES.tolist()):
             losses[index, column] = (
-                np.log(np.exp(inverse_temperature * logs).sum(axis=0)) - inverse_temperature * given
+                np.log(np.exp(beta * logs).sum(axis=0)) - beta * given
             ) @ weights
     best, by_fold = cross_fitted_best(losses)
     return float(_INVERSE_TEMPERATURES[best]), _INVERSE_TEMPERATURES[by_fold].tolist()

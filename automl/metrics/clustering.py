@@ -1,4 +1,4 @@
-"""Scores of a clustering."""
+"""Clustering metrics: silhouette, adjusted Rand index and sum of squares."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ def silhouette(distances: np.ndarray, labels: np.ndarray) -> float:
 
 
 def silhouettes(distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each point's; 0 for a single cluster, and for a point that is alone in its own."""
+    """Each point's silhouette; 0 for a single cluster, and for a point alone in its own."""
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         return np.zeros(len(labels))

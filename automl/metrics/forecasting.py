@@ -1,4 +1,4 @@
-"""Scores for forecasts. Those that are scaled are taken for each series, then averaged."""
+"""Forecasting metrics. Those that are scaled are taken for each series, then averaged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from automl.metrics import Metric, Truth
-from automl.metrics.regression import coverage
+from automl.metrics.regression import coverage, mae, rmse
 
 DECILES = np.arange(1, 10) / 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForecastTruth(Truth):
-    """The scales come from each series' history before the forecast; zero leaves a point out."""
+    """Actual values, with scales from the history before each; a zero scale leaves it out."""
 
     series: np.ndarray
     absolute_scale: np.ndarray  # seasonal naive's mean absolute error
@@ -24,7 +24,7 @@ class ForecastTruth(Truth):
 
 @dataclass(frozen=True)
 class ForecastMetric(Metric):
-    """`unit` names the scale that divides each point's surrogate loss, if there is one."""
+    """A metric whose surrogate loss is divided by the scale that `unit` names, if any."""
 
     unit: str | None = None
 
@@ -69,14 +69,6 @@ def smape(truth: ForecastTruth, predictions: np.ndarray) -> float:
 
 def wape(truth: Truth, predictions: np.ndarray) -> float:
     return _share_of_total(truth, _errors(truth, predictions))
-
-
-def mae(truth: Truth, predictions: np.ndarray) -> float:
-    return float(_errors(truth, predictions).mean())
-
-
-def rmse(truth: Truth, predictions: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(_errors(truth, predictions) ** 2)))
 
 
 def quantile_loss(truth: ForecastTruth, predictions: np.ndarray) -> float:

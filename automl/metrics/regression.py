@@ -1,5 +1,8 @@
 """Regression metrics. Each takes `(truth, predictions)`."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -12,10 +15,6 @@ def _mean(truth: Truth, values: np.ndarray) -> float:
 
 def _ratio(part: float, whole: float) -> float:
     return part / whole if whole > 0 else np.nan
-
-
-def _own_mean(truth: Truth) -> np.ndarray:
-    return np.full((len(truth), 1), _mean(truth, truth.values))
 
 
 def mae(truth: Truth, predictions: np.ndarray) -> float:
@@ -34,29 +33,25 @@ def normalized_rmse(truth: Truth, predictions: np.ndarray) -> float:
     return _ratio(rmse(truth, predictions), float(np.ptp(truth.values)))
 
 
-def relative_absolute_error(truth: Truth, predictions: np.ndarray) -> float:
+def _against_mean(error: Callable[..., float], truth: Truth, predictions: np.ndarray) -> float:
+    """An error as a share of that of always predicting the mean."""
     if not np.ptp(truth.values):
         return np.nan
-    return _ratio(mae(truth, predictions), mae(truth, _own_mean(truth)))
+    mean = np.full((len(truth), 1), _mean(truth, truth.values))
+    return _ratio(error(truth, predictions), error(truth, mean))
 
 
 def relative_squared_error(truth: Truth, predictions: np.ndarray) -> float:
-    if not np.ptp(truth.values):
-        return np.nan
-    return _ratio(rmse(truth, predictions), rmse(truth, _own_mean(truth))) ** 2
+    return _against_mean(rmse, truth, predictions) ** 2
 
 
 def r2(truth: Truth, predictions: np.ndarray) -> float:
     return 1 - relative_squared_error(truth, predictions)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    return pd.Series(values).rank().to_numpy()
-
-
 def spearman(truth: Truth, predictions: np.ndarray) -> float:
     """A constant prediction scores 0."""
-    true, predicted = _ranks(truth.values), _ranks(predictions[:, 0])
+    true, predicted = (pd.Series(v).rank().to_numpy() for v in (truth.values, predictions[:, 0]))
     true, predicted = true - _mean(truth, true), predicted - _mean(truth, predicted)
     spread = (_mean(truth, true**2) * _mean(truth, predicted**2)) ** 0.5
     return _mean(truth, true * predicted) / spread if spread > 1e-9 else 0.0
@@ -73,8 +68,7 @@ def mape(truth: Truth, predictions: np.ndarray) -> float:
 
 def coverage(truth: Truth, outputs: np.ndarray) -> float:
     """The share of true values between the second and third columns of `outputs`."""
-    covered = (outputs[:, 1] <= truth.values) & (truth.values <= outputs[:, 2])
-    return float(np.average(covered, weights=truth.weights))
+    return _mean(truth, (outputs[:, 1] <= truth.values) & (truth.values <= outputs[:, 2]))
 
 
 METRICS = {
@@ -86,7 +80,7 @@ METRICS = {
         Metric("normalized_rmse", normalized_rmse, False, "squared"),
         Metric("normalized_mae", normalized_mae, False, "absolute"),
         Metric("relative_squared_error", relative_squared_error, False, "squared"),
-        Metric("relative_absolute_error", relative_absolute_error, False, "absolute"),
+        Metric("relative_absolute_error", partial(_against_mean, mae), False, "absolute"),
         Metric("spearman", spearman, True, "squared"),
         Metric("mape", mape, False, "absolute"),
     )

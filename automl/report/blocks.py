@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import jinja2
 
 from automl.files import atomic_path, bundled
+
+# No text of a user's can spell this, since its brackets would be escaped.
+_PLOTLY_PLACE = b"<plotly/>"
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -44,7 +47,6 @@ class Cell:
 
 @dataclass
 class Table:
-    kind: ClassVar[str] = "table"
     title: str
     caption: str
     columns: list[str]
@@ -64,7 +66,6 @@ class Table:
 class Chart:
     """`traces` and `layout` are Plotly's. Every string in them is shown as text, not markup."""
 
-    kind: ClassVar[str] = "chart"
     title: str
     caption: str  # says which rows it is drawn from
     traces: list[dict[str, Any]]
@@ -75,7 +76,6 @@ class Chart:
 
 @dataclass
 class Notes:
-    kind: ClassVar[str] = "notes"
     lines: list[str]
     title: str = ""
     warning: bool = False
@@ -83,7 +83,6 @@ class Notes:
 
 @dataclass
 class Command:
-    kind: ClassVar[str] = "command"
     text: str
     caption: str = ""
 
@@ -92,7 +91,6 @@ class Command:
 class Tiles:
     """Headline figures: a label, a value and a detail for each."""
 
-    kind: ClassVar[str] = "tiles"
     tiles: list[tuple[str, str, str]]
 
 
@@ -100,7 +98,6 @@ class Tiles:
 class Widget:
     """Something interactive: reports/widgets/<name>.html, with its script, is given `data`."""
 
-    kind: ClassVar[str] = "widget"
     name: str
     title: str
     caption: str
@@ -117,10 +114,6 @@ class Section:
     lead: str = ""
 
 
-# No text of a user's can spell this, since its brackets would be escaped.
-_PLOTLY_PLACE = b"<plotly/>"
-
-
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -131,6 +124,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         optimized=False,
     )
+    environment.filters["kind"] = lambda block: type(block).__name__.lower()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 
@@ -142,16 +136,9 @@ def _plotly() -> bytes:
 
 
 def write_page(path: Path, kind: str, title: str, subtitle: str, sections: list[Section]) -> None:
-    html = (
-        _templates()
-        .get_template("page.html")
-        .render(
-            kind=kind,
-            title=title,
-            subtitle=subtitle,
-            sections=[section for section in sections if section.blocks],
-        )
-    )
+    template = _templates().get_template("page.html")
+    sections = [section for section in sections if section.blocks]
+    html = template.render(kind=kind, title=title, subtitle=subtitle, sections=sections)
     before, after = html.encode(errors="replace").split(_PLOTLY_PLACE)
     with atomic_path(path) as partial, partial.open("wb") as file:
         file.writelines([before, b"<script>", _plotly(), b"</script>", after])

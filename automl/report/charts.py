@@ -66,6 +66,13 @@ def dots(x: Any, y: Any, name: str = "", colour: str = BLUE, **more: Any) -> Tra
     return line(x, y, name, colour, mode="markers", marker=marker) | more
 
 
+def group_dots(x: Any, y: Any, name: str, group: int, **marker: Any) -> Trace:
+    """Dots in a numbered group's colour, and in another symbol each time the colours run out."""
+    symbol, colour = divmod(group, len(COLOURS))
+    trace = dots(x, y, name, COLOURS[colour])
+    return trace | {"marker": trace["marker"] | {"symbol": symbol} | marker}
+
+
 def columns(x: Any, y: Any, colour: str = BLUE, **more: Any) -> Trace:
     trace = {"type": "bar", "x": compact(x), "y": compact(y), "name": "", "showlegend": False}
     return trace | {"marker": {"color": colour}} | more

@@ -93,7 +93,7 @@ def linear_section(
     means = design.mean(axis=0)
     lengths = np.linalg.norm(design - means, axis=0)
     scaled = (design - means) / lengths
-    kept = chosen[np.abs(np.linalg.qr(scaled[:, chosen], "r").diagonal()) > _ALIASED]
+    kept = chosen[np.abs(np.diag(np.linalg.qr(scaled[:, chosen], "r"))) > _ALIASED]
     fit = OLS(y, np.column_stack([np.ones(len(y)), scaled[:, kept]])).fit(method="qr")
     unscale = np.diag([1, *(1 / lengths[kept])])
     unscale[0, 1:] = -means[kept] / lengths[kept]

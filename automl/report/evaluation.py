@@ -17,7 +17,18 @@ from automl.io.write import check_output
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.model.tabular import TabularModel
-from automl.report.blocks import Block, Cell, Chart, Notes, Section, Table, Tiles, Widget, number
+from automl.report.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Notes,
+    Section,
+    Table,
+    Tiles,
+    Widget,
+    number,
+    write_page,
+)
 from automl.report.sample import LEVEL, Sample, bootstrap_intervals, point_scores, resampled_scores
 from automl.report.views import view_of
 from automl.settings import EvaluateOptions, import_named
@@ -35,10 +46,15 @@ class _Measured:
 
 @dataclass
 class Evaluation:
-    """`table` has a row a metric: its `score`, `lower` and `upper`, and the `baseline`'s score.
+    """The scores that `automl.evaluate` returns. `write_page(path)` saves them with charts.
 
-    With a second model it goes on with `other`, then `difference` (score less other), each with
-    bounds such as `other_lower`.
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        By metric: its `score`, `lower` and `upper`, and the `baseline`'s score. A second
+        model adds `other` and `difference` (score less other), with bounds such as `other_lower`.
+    warnings : list of str
+        Drift in the rows, and whatever could not be scored.
     """
 
     table: pd.DataFrame
@@ -54,8 +70,7 @@ class Evaluation:
         return self.table.to_html(float_format=number, border=0)
 
     def write_page(self, path: Path | str) -> None:
-        from automl.report.blocks import write_page
-
+        """Write the scores and the charts of the errors as one offline HTML page."""
         check_output(Path(path), *self.inputs, kind="page")
         first = self.measured[0]
         view = view_of(first.model.metadata.task)
@@ -81,9 +96,8 @@ class Evaluation:
             return label, number(table.loc[metric, column]), detail
 
         if len(self.measured) == 1:
-            lead = (
-                f"The model, {metadata.name}, scores {metric} {number(table.score[metric])} here."
-            )
+            score = number(table.score[metric])
+            lead = f"The model, {metadata.name}, scores {metric} {score} here."
             swept = (f"{metadata.metric} in its sweep", number(metadata.score), metadata.validation)
             tiles = [tile(metric, "score"), swept]
         else:
@@ -130,7 +144,27 @@ def _side_by_side(first: Section, second: Section) -> Section:
 def evaluate(
     model: Any, rows: Any, against: Any = None, *, trust: bool = False, **options: Any
 ) -> Evaluation:
-    """`model` and `against` are models, model files or runs; options are `automl evaluate`'s."""
+    """Score a model on rows whose target is known, with bootstrap confidence intervals.
+
+    Parameters
+    ----------
+    model : Model or path
+        A model, a model file or a run's folder.
+    rows : table, path or URL
+        Anything that `automl.read_table` reads.
+    against : Model or path, optional
+        A second model to compare on the same rows.
+    trust : bool, default False
+        Whether a model file may import code that it names, such as a custom metric.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> automl.evaluate("model.automl", "test.csv").table
+    """
     given = EvaluateOptions.of(options)
     models = [_opened(each, trust) for each in (model, against) if each is not None]
     if len(tasks := {each.metadata.task for _, each in models}) > 1:
@@ -142,14 +176,8 @@ def evaluate(
         custom += (import_named(given.metric) if isinstance(given.metric, str) else given.metric,)
     for _, opened in models:
         opened.custom_metrics = custom
-    measured = [
-        _Measured(
-            location,
-            each,
-            view_of(each.metadata.task).measure(each, table, given, f"of {source}"),
-        )
-        for location, each in models
-    ]
+    measure = view_of(tasks.pop()).measure
+    measured = [_Measured(at, m, measure(m, table, given, f"of {source}")) for at, m in models]
     for each in measured:
         if isinstance(each.model, TabularModel):
             each.warnings = each.model.warnings(table, **predicting)
@@ -157,11 +185,10 @@ def evaluate(
                 each.warnings.append(f"Not scored, for lack of a target: {count(unscored, 'row')}.")
         if (metric := each.model.metadata.metric) not in each.sample.metrics:
             named = each.model.metadata.settings.get("metric")
-            remedy = (
-                "it cannot be imported here; name it with --metric" if trust else "pass --trust"
-            )
+            remedy = "it cannot be imported here; name it with --metric"
             each.warnings.append(
-                f"The model's own metric {metric}, {named}, is left out: {remedy}."
+                f"The model's own metric {metric}, {named}, is left out: "
+                f"{remedy if trust else 'pass --trust'}."
             )
     samples = [each.sample for each in measured]
     if samples[0].subject != samples[-1].subject or len(samples[0]) != len(samples[-1]):
@@ -180,8 +207,7 @@ def evaluate(
         prefix = "" if name == "score" else f"{name}_"
         lower, upper = bootstrap_intervals(resampled)
         columns |= {name: scores, f"{prefix}lower": lower, f"{prefix}upper": upper}
-    index = pd.Index(list(samples[0].metrics), name="metric")
-    scored = pd.DataFrame(columns, index)
+    scored = pd.DataFrame(columns, pd.Index(list(samples[0].metrics), name="metric"))
     if baseline := models[0][1].baseline_scores(table, **predicting):
         scored["baseline"] = pd.Series(baseline)
     return Evaluation(scored, source, measured, [model, rows, against, given.history])

@@ -22,7 +22,7 @@ from automl.tasks.tabular import Tabular
 
 _MIN_SECONDS = 0.1
 _SECONDS_PER_COLUMN = 5e-4  # to encode it
-_POOL_ROWS = 4000
+_SAMPLE_ROWS = 4000
 _ENCODED_PER_SECOND = 6000  # rows; leaves most of the time for predicting, even with text
 _MAX_SHUFFLES = 5
 _MIN_ROWS = 100  # an importance from fewer is noise
@@ -39,18 +39,18 @@ _GRID = 14
 @dataclass
 class _Fold:
     ensemble: Ensemble  # the saved ensemble, with only the models of one fit
-    rows: np.ndarray  # in the pool: those that this fit left out
+    rows: np.ndarray  # in the sample: those that this fit left out
 
 
 def explanations(request: Request, score: Score, outputs: dict[int, str], unit: str) -> Section:
-    """Partial dependence shows the named columns of the predictions, `outputs`, in `unit`."""
+    """The section of explanations. Partial dependence shows the named `outputs`, in `unit`."""
     section = Section("Explanations", lead="What the saved model relies on, in your own columns.")
-    least = _MIN_SECONDS + _SECONDS_PER_COLUMN * request.job.task.shape.columns
-    if request.deadline - time.monotonic() >= least:
+    needed = _MIN_SECONDS + _SECONDS_PER_COLUMN * request.job.task.shape.columns
+    if request.deadline - time.monotonic() >= needed:
         explainer = _Explainer(request.run, request.job, request.deadline)
         if ranking := explainer.importance(score):
             section.blocks = [ranking[1], *explainer.dependence(ranking[0], outputs, unit)]
-        if not explainer.hurried:
+        if not explainer.cut_short:
             return section
     left_out = "These are from fewer rows or columns than usual" if section.blocks else "Left out"
     command = f"automl report {shlex.quote(str(request.run.path))}"
@@ -61,7 +61,7 @@ def explanations(request: Request, score: Score, outputs: dict[int, str], unit: 
 class _Explainer:
     def __init__(self, run: Run, job: Job, deadline: float) -> None:
         self.model, self.task = cast(TabularModel, run.model), cast(Tabular, job.task)
-        self.deadline, self.hurried = deadline, False
+        self.deadline, self.cut_short = deadline, False
         self.random = np.random.default_rng(0)
         self.names = self.model.encoder.schema.names
         members = self.model.ensemble.members
@@ -73,20 +73,20 @@ class _Explainer:
         models = max(map(len, predictors))
         fit = self.task.left_out_by(models)
         usable = np.flatnonzero(fit >= 0)
-        most = min(_POOL_ROWS, BLOCK_CELLS // len(self.model.encoder.names), len(usable))
-        if (affordable := (deadline - time.monotonic()) * _ENCODED_PER_SECOND) < most:
-            most, self.hurried = max(int(affordable), 1), True
-        self.points = self.random.choice(usable, most, replace=False)
-        rows = self.task.dataset.rows[self.task.scored_rows[self.points]]
+        size = min(_SAMPLE_ROWS, BLOCK_CELLS // len(self.model.encoder.names), len(usable))
+        if (encodable := (deadline - time.monotonic()) * _ENCODED_PER_SECOND) < size:
+            size, self.cut_short = max(int(encodable), 1), True
+        self.sample = self.random.choice(usable, size, replace=False)
+        rows = self.task.dataset.rows[self.task.scored_rows[self.sample]]
         self.mixer = Mixer.of(self.model.encoder, (job.table.iloc[rows], job.settings))
         self.folds = []
-        for index in np.unique(fit[self.points]):
+        for index in np.unique(fit[self.sample]):
             own = [
                 replace(m, predictors=[p[index * len(p) // models]])
                 for m, p in zip(members, predictors, strict=True)
             ]
             ensemble = replace(self.model.ensemble, members=own)
-            self.folds.append(_Fold(ensemble, np.flatnonzero(fit[self.points] == index)))
+            self.folds.append(_Fold(ensemble, np.flatnonzero(fit[self.sample] == index)))
         self.values = self.mixer.values[:, self.model.encoder.first_outputs]
         self.row_seconds = self.call_seconds = 0.0
 
@@ -116,17 +116,17 @@ class _Explainer:
         self.call_seconds = timings[1]
         self.row_seconds = max(timings[2] - timings[1], timings[2] / 4) / size
 
-    def shares(self, wanted: int, changes: int, share: float) -> list[tuple[_Fold, np.ndarray]]:
+    def affordable(self, wanted: int, changes: int, share: float) -> list[tuple[_Fold, np.ndarray]]:
         """Up to `wanted` rows, by fold: as many as `share` of the time left can predict."""
         seconds = (self.deadline - time.monotonic()) * share
         calls = int(np.clip(seconds / 2 / (self.call_seconds + 1e-9), 1, len(self.folds)))
         folds = self.folds[:calls]
         seconds -= len(folds) * self.call_seconds
         rows = int(np.clip(seconds / (changes * self.row_seconds + 1e-12), 0, wanted))
-        self.hurried |= rows < wanted or len(folds) < len(self.folds)
+        self.cut_short |= rows < wanted or len(folds) < len(self.folds)
         total = sum(len(fold.rows) for fold in folds)
-        parts = [(f, np.resize(f.rows, round(rows * len(f.rows) / total))) for f in folds]
-        return [(fold, part) for fold, part in parts if len(part)]
+        batches = [(f, np.resize(f.rows, round(rows * len(f.rows) / total))) for f in folds]
+        return [(fold, batch) for fold, batch in batches if len(batch)]
 
     def importance(self, score: Score) -> tuple[list[int], Chart] | None:
         """The columns, most important first, and their chart."""
@@ -134,20 +134,20 @@ class _Explainer:
             self.time_models()
         columns = self.candidates()
         cells = len(columns) * self.task.shape.outputs
-        wanted = min(_MAX_SHUFFLES * len(self.points), _POOL_ROWS, _STORED_CELLS // cells)
+        wanted = min(_MAX_SHUFFLES * len(self.sample), _SAMPLE_ROWS, _STORED_CELLS // cells)
         used, outputs = [], []
-        for fold, rows in self.shares(wanted, len(columns) + 1, _IMPORTANCE_SHARE):
+        for fold, rows in self.affordable(wanted, len(columns) + 1, _IMPORTANCE_SHARE):
             if time.monotonic() > self.deadline:
-                self.hurried = True
+                self.cut_short = True
                 break
-            donors = self.random.integers(len(self.points), size=(len(columns), len(rows)))
+            donors = self.random.integers(len(self.sample), size=(len(columns), len(rows)))
             # The first change takes a row's own cell, and so gives the score to compare with.
             outputs.append(self.predict(fold, rows, np.r_[0, columns], np.vstack([rows, donors])))
             used.append(rows)
-        if self.hurried and sum(map(len, used)) < _MIN_ROWS:
+        if self.cut_short and sum(map(len, used)) < _MIN_ROWS:
             return None
         rows, metric = np.concatenate(used), self.task.metric
-        truth = self.task.truth.take(self.points[rows])
+        truth = self.task.truth.take(self.sample[rows])
         scores = np.array([score(truth, each) for each in np.concatenate(outputs, axis=1)])
         harm = (scores[0] - scores[1:]) * (1 if metric.greater_is_better else -1)
         order = np.argsort(-harm, kind="stable")
@@ -167,7 +167,7 @@ class _Explainer:
     def candidates(self) -> np.ndarray:
         if len(self.names) <= _MAX_COLUMNS:
             return np.arange(len(self.names))
-        strength = correlations(self.values, self.task.truth.values[self.points])
+        strength = correlations(self.values, self.task.truth.values[self.sample])
         strength[list(self.mixer.ngrams)] = np.inf
         return np.argsort(-strength, kind="stable")[:_MAX_COLUMNS]
 
@@ -178,64 +178,61 @@ class _Explainer:
             return []
         columns = np.repeat(list(grids), [len(grid) for grid in grids.values()])
         donors = np.concatenate(list(grids.values()))[:, None]
-        parts = self.shares(min(_DEPENDENCE_ROWS, len(self.points)), len(columns), 0.9)
-        if self.hurried and sum(len(rows) for _, rows in parts) < _MIN_ROWS // 5:
+        batches = self.affordable(min(_DEPENDENCE_ROWS, len(self.sample)), len(columns), 0.9)
+        if self.cut_short and sum(len(rows) for _, rows in batches) < _MIN_ROWS // 5:
             return []
-        rows = np.concatenate([rows for _, rows in parts])
-        predicted = np.concatenate([self.predict(*part, columns, donors) for part in parts], axis=1)
-        weights = self.task.truth.take(self.points[rows]).weights
+        rows = np.concatenate([rows for _, rows in batches])
+        predicted = np.concatenate([self.predict(*b, columns, donors) for b in batches], axis=1)
+        weights = self.task.truth.take(self.sample[rows]).weights
         means = np.average(predicted, axis=1, weights=weights if np.any(weights) else None)
         if len(outputs) == 1:
             unit = f"{unit} of {charts.short(*outputs.values())}"
-        return [
-            self.dependence_chart(column, grid, means[columns == column], outputs, unit, rows)
-            for column, grid in grids.items()
-        ]
+        caption = "The mean prediction if every row had this value. " + self.drawn_from(rows)
+        drawn = []
+        for column, grid in grids.items():
+            traces, axis = self.curves(column, grid, means[columns == column], outputs)
+            title = f"Partial dependence on {self.names[column]}"
+            layout = charts.axes(charts.short(self.names[column]), unit, axis)
+            drawn.append(Chart(title, caption, traces, layout, height=280))
+        return drawn
 
     def grid(self, column: int) -> np.ndarray:
         """Rows whose cells step through the column's usual values."""
-        coding, values = self.model.encoder.encoders[column], self.values[:, column]
+        encoder, values = self.model.encoder.encoders[column], self.values[:, column]
         known = np.flatnonzero(~np.isnan(values))
-        if isinstance(coding, TextEncoder) or not len(known):
+        if isinstance(encoder, TextEncoder) or not len(known):
             return known[:0]
         distinct, first = np.unique(values[known], return_index=True)
-        if isinstance(coding, CategoryEncoder) or len(distinct) <= _GRID:
+        if isinstance(encoder, CategoryEncoder) or len(distinct) <= _GRID:
             return known[first[:_GRID]]
         usual = np.quantile(values[known], np.linspace(0.02, 0.98, _GRID), method="nearest")
         if usual[0] == usual[-1]:
             usual = np.quantile(distinct, np.linspace(0, 1, _GRID), method="nearest")
         return known[first[np.unique(np.searchsorted(distinct, usual))]]
 
-    def dependence_chart(
-        self,
-        column: int,
-        grid: np.ndarray,
-        means: np.ndarray,
-        outputs: dict[int, str],
-        unit: str,
-        rows: np.ndarray,
-    ) -> Chart:
-        name, coding = self.names[column], self.model.encoder.encoders[column]
+    def curves(
+        self, column: int, grid: np.ndarray, means: np.ndarray, outputs: dict[int, str]
+    ) -> tuple[list[charts.Trace], charts.Trace]:
+        """A column's partial dependence for each output, and the settings of its axis."""
+        encoder = self.model.encoder.encoders[column]
         x, axis = self.values[grid, column].astype(float), {}
-        locale: charts.Trace = {"mode": "lines+markers"}
-        if isinstance(coding, CategoryEncoder):
-            labels = [*coding.levels, "(rare values)"]
+        style: charts.Trace = {"mode": "lines+markers"}
+        if isinstance(encoder, CategoryEncoder):
+            labels = [*encoder.levels, "(rare values)"]
             x, axis = np.arange(len(x)), charts.ticks([labels[int(code)] for code in x])
-            locale = {"mode": "markers"}
-        elif isinstance(coding, NumberEncoder):
-            x += coding.origin
-        elif isinstance(coding, DateEncoder):
-            dates = np.datetime64(coding.origin) + (x * 86400).astype("m8[s]")
-            locale, axis = locale | {"x": dates.astype(str).tolist()}, {"type": "date"}
+            style = {"mode": "markers"}
+        elif isinstance(encoder, NumberEncoder):
+            x += encoder.origin
+        elif isinstance(encoder, DateEncoder):
+            dates = np.datetime64(encoder.origin) + (x * 86400).astype("m8[s]")
+            style, axis = style | {"x": dates.astype(str).tolist()}, {"type": "date"}
         traces = [
             charts.line(x, means[:, index], label * (len(outputs) > 1), colour)
-            | locale
-            | {"marker": {"size": 10 if locale["mode"] == "markers" else 5, "color": colour}}
+            | style
+            | {"marker": {"size": 10 if style["mode"] == "markers" else 5, "color": colour}}
             for colour, (index, label) in zip(charts.COLOURS, outputs.items(), strict=False)
         ]
-        caption = "The mean prediction if every row had this value. " + self.drawn_from(rows)
-        layout = charts.axes(charts.short(name), unit, axis)
-        return Chart(f"Partial dependence on {name}", caption, traces, layout, height=280)
+        return traces, axis
 
     def drawn_from(self, rows: np.ndarray) -> str:
         used = count(len(np.unique(rows)), "row")

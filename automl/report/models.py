@@ -65,7 +65,7 @@ def comparison_section(
     finished = ranked(records, info.greater_is_better)
     source = f"From the validation scores, over {info.validation}."
     # A baseline far behind would squeeze every other model into one line.
-    rivals = [e for e in finished if e.family != baseline] or finished
+    rivals = [r for r in finished if r.family != baseline] or finished
     families = [leader.family for leader in best_of_each_family(finished)]
     near = _without_stragglers(rivals)
     trials = [record for record in near if record.family != ENSEMBLE] or finished
@@ -77,7 +77,7 @@ def comparison_section(
         _folds_table(table, source),
         _against_time(trials, families, info, some),
         _against_latency(near, families, saved, info.metric, some),
-        _parameters(finished),
+        _hyperparameters(finished),
     ]
     return Section("Algorithms", blocks)
 
@@ -93,10 +93,10 @@ def _folds_chart(leaders: list[TrialRecord], metric: str, source: str) -> Chart:
     scores = [score for leader in leaders for score in leader.fold_scores]
     rows = [row for row, leader in enumerate(leaders) for _ in leader.fold_scores]
     folds = [f"fold {k + 1}" for leader in leaders for k in range(len(leader.fold_scores))]
-    spread = {"array": charts.compact([e.score_std for e in leaders]), "color": charts.BLUE}
+    spread = {"array": charts.compact([r.score_std for r in leaders]), "color": charts.BLUE}
     traces = [
         charts.dots(scores, rows, "one fold", charts.GREY, hovertext=folds, hoverinfo="text+x"),
-        charts.dots([e.score for e in leaders], range(len(leaders)), "mean ± std")
+        charts.dots([r.score for r in leaders], range(len(leaders)), "mean ± std")
         | {"error_x": spread, "hoverinfo": "x", "marker": {"color": charts.BLUE, "size": 10}},
     ]
     names = [leader.family for leader in leaders]
@@ -113,16 +113,10 @@ def _folds_table(table: pd.DataFrame, source: str) -> Table:
     best = by_family(table)
     best = best[best["rank"].notna()]
     folds = min(len(best["fold_scores"].iloc[0]), _MAX_FOLD_COLUMNS)
-    rows = [
-        [
-            r.model,
-            r.score,
-            r.score_std,
-            "yes" if r.tied_with_leader else "no",
-            *r.fold_scores[:folds],
-        ]
-        for r in best.itertuples()
-    ]
+    rows = []
+    for row in best.itertuples():
+        tied = "yes" if row.tied_with_leader else "no"
+        rows.append([row.model, row.score, row.score_std, tied, *row.fold_scores[:folds]])
     return Table(
         "Each family's best model",
         f"A model is tied if a paired test cannot tell it from the best single one. {source}",
@@ -142,19 +136,21 @@ def _members(saved: TrialRecord, records: list[TrialRecord], metric: str) -> Tab
     return Table("Members of the saved model", caption, columns, rows, wide=False)
 
 
-def _by_family(
-    records: list[TrialRecord], families: list[str], attribute: str
-) -> list[charts.Trace]:
+def _by_family(records: list[TrialRecord]) -> dict[str, list[TrialRecord]]:
     groups = defaultdict(list)
     for record in records:
         groups[record.family].append(record)
-    traces = []
+    return groups
+
+
+def _scores_against(
+    name: str, records: list[TrialRecord], families: list[str]
+) -> list[charts.Trace]:
+    traces, groups = [], _by_family(records)
     for family in sorted(groups, key=families.index):
-        group, (turn, colour) = groups[family], divmod(families.index(family), len(charts.COLOURS))
-        x, y = [getattr(e, attribute) for e in group], [e.score for e in group]
-        trace = charts.dots(x, y, family, charts.COLOURS[colour])
-        trace["marker"]["symbol"] = turn
-        traces.append(trace | {"hovertext": [record.model for record in group]})
+        x, y = [getattr(r, name) for r in groups[family]], [r.score for r in groups[family]]
+        trace = charts.group_dots(x, y, family, families.index(family))
+        traces.append(trace | {"hovertext": [record.model for record in groups[family]]})
     return traces
 
 
@@ -163,14 +159,13 @@ def _against_time(
 ) -> Chart:
     trials = sorted(trials, key=lambda trial: trial.finished_at)
     better = np.fmax if info.greater_is_better else np.fmin
-    best = charts.guide(
-        [t.finished_at for t in trials], better.accumulate([t.score for t in trials])
-    )
+    so_far = better.accumulate([trial.score for trial in trials])
+    best = charts.guide([trial.finished_at for trial in trials], so_far)
     best["line"]["shape"] = "hv"
     return Chart(
         "Score against time",
         f"Each trial when it finished; the dashed line is the best so far. {source}",
-        [best, *_by_family(trials, families, "finished_at")],
+        [best, *_scores_against("finished_at", trials, families)],
         charts.axes("seconds into the run", info.metric, {"rangemode": "tozero"}),
         height=360,
     )
@@ -179,27 +174,21 @@ def _against_time(
 def _against_latency(
     records: list[TrialRecord], families: list[str], saved: TrialRecord, metric: str, source: str
 ) -> Chart:
+    logarithmic = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
     ring = {"symbol": "circle-open", "size": 18, "color": "#101828", "line": {"width": 2}}
-    traces = _by_family(records, families, "predict_ms")
+    traces = _scores_against("predict_ms", records, families)
     traces.append(charts.dots([saved.predict_ms], [saved.score], marker=ring, hoverinfo="skip"))
     return Chart(
         "Score against latency",
         f"The ring marks the saved model; --max-latency-ms asks for a quicker one. {source}",
         traces,
-        charts.axes(
-            "milliseconds to predict one row",
-            metric,
-            {"type": "log", "dtick": "D2", "minorloglabels": "complete"},
-        ),
+        charts.axes("milliseconds to predict one row", metric, logarithmic),
         height=360,
     )
 
 
-def _parameters(finished: list[TrialRecord]) -> Block:
-    families = defaultdict(list)
-    for record in finished:
-        families[record.family].append(record)
-    title, rows = "The parameters that mattered", []
+def _hyperparameters(finished: list[TrialRecord]) -> Block:
+    title, rows, families = "The parameters that mattered", [], _by_family(finished)
     compared = {name: group for name, group in families.items() if len(group) >= _TRIALS_TO_COMPARE}
     for family, trials in compared.items():
         names = dict.fromkeys(name for trial in trials for name in trial.params)
@@ -225,7 +214,7 @@ def _is_number(value: Any) -> bool:
 
 
 def explained_share(values: list[Any]) -> float:
-    """Adjusted R² of the trials' ranks on a parameter, whose `values` are in rank order."""
+    """Adjusted R² of the trials' ranks on a hyperparameter, given its `values` by rank."""
     keys = [str(value) for value in values]
     numbers = [value for value in values if _is_number(value)]
     if len(set(numbers)) > 3:

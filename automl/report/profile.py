@@ -30,23 +30,54 @@ _CORRELATED_COLUMNS = 200
 _CORRELATED_ROWS = 3000
 _MAX_PAIRS = 20
 _MIN_CORRELATION = 0.5
+_MAX_COLUMNS = 1000
+_BARS = 20
+# A page is passed around, and columns with these roles tend to name people.
+_HIDDEN_ROLES = ("unused", "group")
+
+
+def profile(data: Any, out: Path | str | None = None, **options: Any) -> dict[str, Any]:
+    """Describe a table's columns, their relations and the guardrails' findings.
+
+    Parameters
+    ----------
+    data : table, path or URL
+        Anything that `automl.read_table` reads.
+    out : path, optional
+        An HTML page to write as well.
+
+    Returns
+    -------
+    dict
+        JSON-ready facts, with keys such as `rows`, `columns`, `correlations` and `guardrails`.
+
+    Examples
+    --------
+    >>> automl.profile("penguins", target="species")["guardrails"]
+    """
+    page, given = None if out is None else Path(out), ColumnOptions.of(options)
+    check_output(page, data, given.test, kind="page")
+    facts = describe_table(read_table(data, given), given, whole=True)
+    if page:
+        write_profile_page(facts, page)
+    return facts
 
 
 def describe_table(
     table: pd.DataFrame, options: ColumnOptions, whole: bool = False
 ) -> dict[str, Any]:
-    """JSON-ready facts; docs/data.md lists the keys.
+    """A table's profile as JSON-ready facts; docs/data.md lists the keys.
 
     Unless `whole`, a large table is sampled, and every count is one of `profiled_rows`.
     """
     table = read_table(table)
     rows = len(table)
-    most = int(np.clip(_SAMPLE_CELLS // max(table.shape[1], 1), *_SAMPLE_ROWS))
-    if rows > most and not whole:
-        table = table.iloc[subsample(rows, most)]
+    limit = int(np.clip(_SAMPLE_CELLS // max(table.shape[1], 1), *_SAMPLE_ROWS))
+    if rows > limit and not whole:
+        table = table.iloc[subsample(rows, limit)]
     options = options.model_copy(update={"test_fraction": None})
     seen = inspect(table, options, with_text=False)
-    schema = _every_column(table, seen.schema, seen.target, options)
+    schema = _every_column(table, seen.schema, seen.target)
     locale = Locale(table, options)
     used = {*seen.encoder.schema.names, *(c.name for c in seen.schema.columns if c.type == "text")}
     roles = options.roles()
@@ -75,22 +106,16 @@ def describe_table(
     }
 
 
-def _every_column(
-    table: pd.DataFrame, typed: Schema, target: Target | None, options: ColumnOptions
-) -> Schema:
+def _every_column(table: pd.DataFrame, typed: Schema, target: Target | None) -> Schema:
     columns = {column.name: column for column in typed.columns}
     if target is not None:
-        kind = Column(target.name, "number", target.convention, markers=target.markers)
-        kind = replace(kind, notation=target.notation)
-        columns[target.name] = Column(target.name, "category") if target.classes else kind
+        amounts = Column(target.name, "number", target.convention)
+        amounts = replace(amounts, markers=target.markers, notation=target.notation)
+        columns[target.name] = Column(target.name, "category") if target.classes else amounts
     # A dropped column is shown as it is written: it may be the one that cannot be read.
-    return Schema(
-        [
-            columns.get(name)
-            or Column(name, "number" if table[name].dtype.kind in "fiu" else "category")
-            for name in table.columns
-        ]
-    )
+    for name in set(table.columns) - columns.keys():
+        columns[name] = Column(name, "number" if table[name].dtype.kind in "fiu" else "category")
+    return Schema([columns[name] for name in table.columns])
 
 
 def _number_facts(values: np.ndarray, is_boolean: bool) -> dict[str, Any]:
@@ -125,13 +150,11 @@ def _date_facts(moments: pd.DatetimeIndex) -> dict[str, Any]:
     def spelled(seconds: float) -> str:
         return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
 
-    dated: dict[str, Any] = {
-        key: facts[key] for key in ("missing", "distinct", "outliers") if key in facts
-    }
     if histogram := facts.get("histogram"):
-        dated |= {key: spelled(facts[key]) for key in ("min", "median", "max")}
-        dated["histogram"] = histogram | {"edges": list(map(spelled, histogram["edges"]))}
-    return dated
+        facts |= {key: spelled(facts[key]) for key in ("min", "median", "max")}
+        facts["histogram"] = histogram | {"edges": list(map(spelled, histogram["edges"]))}
+    keys = ("missing", "distinct", "outliers", "min", "median", "max", "histogram")
+    return {key: facts[key] for key in keys if key in facts}
 
 
 def _label_facts(cells: pd.Series, is_text: bool) -> dict[str, Any]:
@@ -163,12 +186,6 @@ def _correlations(numbers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
         for i in np.argsort(-np.abs(values), kind="stable")[:_MAX_PAIRS]
         if abs(values[i]) >= _MIN_CORRELATION
     ]
-
-
-_MAX_COLUMNS = 1000
-_BARS = 20
-# A page is passed around, and columns with these roles tend to name people.
-_HIDDEN_ROLES = ("unused", "group")
 
 
 def guardrail_notes(findings: list[dict[str, Any]]) -> Notes:
@@ -217,7 +234,7 @@ def _values(column: dict[str, Any], rows: int) -> str:
 
 
 def write_profile_page(facts: dict[str, Any], path: Path) -> None:
-    """`facts` come from `automl.report.profile.profile`."""
+    """Write the page of the `facts` that `describe_table` gives."""
     columns, rows = facts["columns"], facts["profiled_rows"]
     source = f"From {count(rows, 'row')}."
     missing = sum(column["missing"] for column in columns) / (rows * len(columns))
@@ -250,16 +267,3 @@ def write_profile_page(facts: dict[str, Any], path: Path) -> None:
     ]
     source = facts["source"] or "the table"
     write_page(path, "Data profile", Path(source).name, source, sections)
-
-
-def profile(data: Any, out: Path | str | None = None, **options: Any) -> dict[str, Any]:
-    """A table's columns, their relations and the guardrails' findings; `out` adds a page.
-
-    The options are those of `automl profile --help`, with underscores.
-    """
-    page, given = None if out is None else Path(out), ColumnOptions.of(options)
-    check_output(page, data, given.test, kind="page")
-    facts = describe_table(read_table(data, given), given, whole=True)
-    if page:
-        write_profile_page(facts, page)
-    return facts

@@ -1,4 +1,4 @@
-"""What a view is given: predictions beside their answers, with bootstrap intervals."""
+"""Predictions beside their ground truth, and bootstrap intervals of their scores."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,9 +19,18 @@ if TYPE_CHECKING:
     from automl.storage.run import Run
     from automl.storage.snapshot import Job
 
+Score = Callable[[Any, np.ndarray], float]
+
+LEVEL = 95
+_MAX_CELLS = 20_000  # predictions in one resample; a larger sample gets smaller resamples
+_MIN_ROWS = 2000
+_SCALED_UNITS = 50
+
 
 @dataclass(frozen=True)
 class Request:
+    """What a run's page is written from."""
+
     run: "Run"
     job: "Job"
     candidate: "CandidateModel"  # the saved model, with its validation predictions
@@ -29,40 +38,39 @@ class Request:
     series: Sequence[str] = ()  # that a forecast's page has to offer
 
 
-Score = Callable[[Any, np.ndarray], float]
-
-
 @dataclass
 class Sample:
+    """A model's predictions beside the ground truth."""
+
     truth: Truth
-    outputs: np.ndarray  # one row a point; a task's view says what its columns are
+    outputs: np.ndarray  # a row for each prediction; a task's view says what its columns are
     origin: str  # follows "1,000 rows": "of test.csv"
     noun: str = "row"
     threshold: float | None = None  # if another than the model's own was asked for
     # The rest is for `automl evaluate`.
     subject: str = ""  # what is predicted; only models with the same one can be compared
     metrics: dict[str, Score] = field(default_factory=dict)
-    units: np.ndarray | None = None  # a code for each point; those that share one are drawn as one
-    fewest_points: int = 0  # that a resample needs to hold enough of a rare class
+    units: np.ndarray | None = None  # a code for each row; those that share one are drawn as one
+    min_rows: int = 0  # that a resample needs to hold enough of a rare class
 
     def __len__(self) -> int:
         return len(self.truth)
 
-    def drawn_from(self, points: int | None = None) -> str:
+    def drawn_from(self, rows: int | None = None) -> str:
         """The sentence that ends a chart's caption."""
         whole = f"{count(len(self), self.noun)} {self.origin}"
         if self.truth.weights is not None:
             whole += ", weighted"
-        if points is None or points >= len(self):
+        if rows is None or rows >= len(self):
             return f"From {whole}."
-        return f"From a sample of {points:,} of the {whole}."
+        return f"From a sample of {rows:,} of the {whole}."
 
-    def some(self, most: int) -> np.ndarray:
-        return subsample(len(self), most)
+    def some(self, limit: int) -> np.ndarray:
+        return subsample(len(self), limit)
 
-    def resampled(self, points: np.ndarray, draws: np.ndarray) -> Truth:
-        """The truth of `points`; `draws` tells apart the copies of a unit that was drawn twice."""
-        return self.truth.take(points)
+    def resampled(self, rows: np.ndarray, draws: np.ndarray) -> Truth:
+        """The truth of `rows`; `draws` tells apart the copies of a unit that was drawn twice."""
+        return self.truth.take(rows)
 
 
 def validated(task_validation: str) -> str:
@@ -77,12 +85,6 @@ def group_codes(model: Model, table: pd.DataFrame, known: np.ndarray) -> np.ndar
     return codes if codes.max() > 0 else None
 
 
-LEVEL = 95
-_MAX_CELLS = 20_000  # predictions in one resample; a larger sample gets smaller resamples
-_MIN_POINTS = 2000
-_SCALED_UNITS = 50
-
-
 def point_scores(sample: Sample) -> np.ndarray:
     return np.array([metric(sample.truth, sample.outputs) for metric in sample.metrics.values()])
 
@@ -92,8 +94,8 @@ def resampled_scores(sample: Sample, resamples: int, units_of: Sample) -> np.nda
     units = np.arange(len(sample)) if units_of.units is None else units_of.units
     order = np.argsort(units, kind="stable")
     _, starts, sizes = np.unique(units[order], return_index=True, return_counts=True)
-    points = max(_MAX_CELLS // units_of.outputs.shape[1], _MIN_POINTS, units_of.fewest_points)
-    drawn = min(max(len(sizes) * points // len(sample), _SCALED_UNITS), len(sizes))
+    size = max(_MAX_CELLS // units_of.outputs.shape[1], _MIN_ROWS, units_of.min_rows)
+    drawn = min(max(len(sizes) * size // len(sample), _SCALED_UNITS), len(sizes))
     random, rows = np.random.default_rng(0), np.full((resamples, len(sample.metrics)), np.nan)
     for row in rows:
         picks = random.integers(len(sizes), size=drawn)

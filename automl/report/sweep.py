@@ -1,4 +1,4 @@
-"""A run's page: which model, and can it be trusted?"""
+"""The HTML report of a sweep: its summary, leaderboard, diagnostics and data."""
 
 import importlib
 import math
@@ -45,26 +45,34 @@ def write_sweep_report(run: Run, job: Job, candidate: CandidateModel, seconds: f
 
 
 def write_report(run: os.PathLike[str] | str, *, trust: bool = False, **options: Any) -> Path:
-    """Write a run's page again, with every explanation, and return its path.
+    """Write a run's HTML report again, with the explanations that the sweep had no time for.
 
-    The options are those of `automl report --help`, with underscores.
+    Parameters
+    ----------
+    run : Run or path
+        A run, or its folder.
+    trust : bool, default False
+        Whether the run may import code that it names, such as a custom metric.
+
+    Returns
+    -------
+    pathlib.Path
+        The page, report.html in the run's folder.
+
+    Examples
+    --------
+    >>> automl.write_report(automl.sweep("penguins", target="species"))
     """
-    given = ReportOptions.of(options)
-    opened = Run(Path(run), trust)
-    rewrite_report(opened, given)
-    return opened.report
-
-
-def rewrite_report(run: Run, options: ReportOptions) -> None:
-    """Write a stored run's page again, with every explanation or those that fit its budget."""
-    with run.folder.locked():
-        name = run.model.metadata.name
-        job = restore_job(run.folder, {}, run.trust)
-        if options.series and not job.settings.id_columns:
+    given, opened = ReportOptions.of(options), Run(Path(run), trust)
+    with opened.folder.locked():
+        name = opened.model.metadata.name
+        job = restore_job(opened.folder, {}, opened.trust)
+        if given.series and not job.settings.id_columns:
             raise SettingsError("--series is for a forecast with --id-columns.")
-        candidate = run.candidate(job, name)
-        deadline = time.monotonic() + (options.time_budget or math.inf)
-        _write(Request(run, job, candidate, deadline, options.series))
+        candidate = opened.candidate(job, name)
+        deadline = time.monotonic() + (given.time_budget or math.inf)
+        _write(Request(opened, job, candidate, deadline, given.series))
+    return opened.report
 
 
 def _write(request: Request) -> None:
@@ -78,19 +86,13 @@ def _write(request: Request) -> None:
         leaderboard_section(table, info, list(saved.metrics)),
         comparison_section(table, records, saved, info, view.BASELINE),
     ]
+    # Before the explanations, which take whatever time is left.
     closing = [_data(run, job), _repeat(run)]
-    particular = view.sweep_sections(request)
+    sections = opening + view.sweep_sections(request) + closing
     title = f"Predicting {job.settings.target}" if view.BASELINE else info.task.capitalize()
-    subtitle = (
-        f"{info.source}: {count(len(job.table), 'row')}, {count(job.table.shape[1], 'column')}"
-    )
-    write_page(
-        run.folder.report_file,
-        f"Sweep report: {info.task}",
-        title,
-        subtitle,
-        opening + particular + closing,
-    )
+    size = f"{count(len(job.table), 'row')}, {count(job.table.shape[1], 'column')}"
+    kind, subtitle = f"Sweep report: {info.task}", f"{info.source}: {size}"
+    write_page(run.folder.report_file, kind, title, subtitle, sections)
 
 
 def _summary(
@@ -111,13 +113,8 @@ def _summary(
         f"The saved model, {saved.model}, {kind} ({made_of}). Its {metric} is "
         f"{number(saved.score)}, where {direction} is better, measured over {info.validation}."
     )
-    tiles = [
-        (
-            f"Validation {metric}",
-            number(saved.score),
-            f"± {number(saved.score_std, 2)} between folds",
-        )
-    ]
+    spread = f"± {number(saved.score_std, 2)} between folds"
+    tiles = [(f"Validation {metric}", number(saved.score), spread)]
     warnings = []
     if baseline is not None:
         sign = 1 if info.greater_is_better else -1
@@ -177,8 +174,8 @@ def _data(run: Run, job: Job) -> Section:
     settings, model = job.settings, run.model
     roles = settings.roles() | dict.fromkeys(settings.id_columns, "series")
     names = [n for i, n in enumerate(job.table.columns) if i < _PROFILED_COLUMNS or n in roles]
-    most = min(max(_PROFILED_CELLS // len(names), _PROFILED_ROWS[0]), _PROFILED_ROWS[1])
-    table = job.table[names].iloc[subsample(len(job.table), most)]
+    limit = min(max(_PROFILED_CELLS // len(names), _PROFILED_ROWS[0]), _PROFILED_ROWS[1])
+    table = job.table[names].iloc[subsample(len(job.table), limit)]
     # A sample can look like another type than its whole column.
     used = model.encoder.schema.columns if isinstance(model, TabularModel) else []
     types = {column.name: column.type for column in used if column.name in names}
@@ -239,7 +236,5 @@ def _repeat(run: Run) -> Section:
         caption += " SPACE.toml stands for your search space, which run.json records."
     data = " DATA" * (isinstance(run.model, TabularModel) or "known_columns" in run.info.settings)
     predict = f"automl predict {shlex.quote(str(run.path))}{data} --out predictions.csv"
-    return Section(
-        "Commands",
-        [Command(repeat_command(run), caption), Command(predict, "Uses the saved model.")],
-    )
+    sweep = Command(repeat_command(run), caption)
+    return Section("Commands", [sweep, Command(predict, "Uses the saved model.")])

@@ -1,4 +1,4 @@
-"""What a single cell means, however the file spelled it."""
+"""Helpers for cells and columns: missing values, canonical labels, Arrow text and sampling."""
 
 import datetime
 import numbers
@@ -104,7 +104,7 @@ def as_series(cells: Cells) -> pd.Series:
 
 
 def plain(cells: pd.Series) -> pd.Series:
-    """The column without categorical or sparse coding."""
+    """The column without categorical or sparse encoding."""
     if isinstance(cells.dtype, pd.SparseDtype):
         return cells.sparse.to_dense()
     if isinstance(cells.dtype, pd.CategoricalDtype):
@@ -182,11 +182,11 @@ def across_columns(work: Callable[..., Any], rows: int, *columns: Iterable[Any])
         yield from pool.map(work, *columns)
 
 
-def subsample(rows: int, most: int) -> np.ndarray:
-    """At most `most` row positions, in order, from all over a table and in step with no cycle."""
-    if rows <= most:
+def subsample(rows: int, limit: int) -> np.ndarray:
+    """At limit `limit` row positions, in order, from all over a table and in step with no cycle."""
+    if rows <= limit:
         return np.arange(rows)
-    edges = np.linspace(0, rows, most + 1).astype(np.int64)
+    edges = np.linspace(0, rows, limit + 1).astype(np.int64)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
@@ -198,9 +198,8 @@ def take(cells: pd.Series, rows: np.ndarray | None) -> pd.Series:
         # Arrow's own take would first join all chunks of the column.
         text = arrow_text(cells)
         starts = np.cumsum([0, *map(len, text.chunks)])
-        parts = zip(
-            text.chunks, np.split(rows, np.searchsorted(rows, starts[1:-1])), starts, strict=False
-        )
+        by_chunk = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        parts = zip(text.chunks, by_chunk, starts, strict=False)
         taken = pa.chunked_array([chunk.take(at - start) for chunk, at, start in parts], text.type)
         return pd.Series(taken, dtype="str", name=cells.name)
     return pd.Series(cells.array.take(rows), name=cells.name, dtype=cells.dtype, copy=False)

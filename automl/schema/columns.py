@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -22,6 +23,8 @@ _FEW_ROWS = 32
 
 @dataclass(frozen=True)
 class Column(Component):
+    """A column's type, and how the training data wrote its values."""
+
     name: str
     type: ColumnType
     convention: str | None = None  # the training data's decimal mark or date order
@@ -59,6 +62,8 @@ class Column(Component):
 
 @dataclass(frozen=True)
 class Schema(Component):
+    """The typed columns of a table."""
+
     columns: list[Column]
 
     @classmethod
@@ -78,9 +83,8 @@ class Schema(Component):
 
         def column(name: str, cells: pd.Series) -> Column:
             typed = infer_column(name, cells, locale, types.get(name), name in keep)
-            return Column(
-                name, **typed._asdict(), markers=markers if typed.type == "number" else ()
-            )
+            own = markers if typed.type == "number" else ()
+            return Column(name, **typed._asdict(), markers=own)
 
         return cls(list(across_columns(column, len(table), names, (table[n] for n in names))))
 
@@ -104,13 +108,8 @@ class Schema(Component):
 
     def parse(self, table: pd.DataFrame, options: ReadOptions | None = None) -> pd.DataFrame:
         """Numbers and booleans as float64, dates as datetime64, the rest as canonical strings."""
-        locale = Locale(table, options)
-        parsed = across_columns(
-            lambda column, cells: column.parse(cells, locale),
-            len(table),
-            self.columns,
-            self.cells(table),
-        )
+        parse = partial(Column.parse, locale=Locale(table, options))
+        parsed = across_columns(parse, len(table), self.columns, self.cells(table))
         return pd.DataFrame(dict(zip(self.names, parsed, strict=True)), table.index, copy=False)
 
     def describe(self) -> list[str]:

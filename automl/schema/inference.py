@@ -1,4 +1,4 @@
-"""Decides what kind of thing a column holds."""
+"""Infers the type of a column from its name and its cells."""
 
 import re
 from dataclasses import replace
@@ -61,14 +61,11 @@ def infer_column(
     name: str, cells: pd.Series, locale: Locale, forced: ColumnType | None, keep: bool
 ) -> Typed:
     kind = forced or written_type(cells)
-    unit = (
-        shared_unit(_uncensored_sample(cells))
-        if _may_have_unit(name, cells, kind, forced)
-        else None
-    )
-    if unit:
+    is_written = is_text(cells) or cells.dtype == object
+    may_have_unit = is_written and (forced == "number" or not (kind or named_like_key(name)))
+    if may_have_unit and (unit := shared_unit(_uncensored_sample(cells))):
         reading = locale.numbers(name, without_unit(cells, unit))
-        if forced or not reading.unread or _strays_are_slips(reading):
+        if forced or not reading.unread or _strays_are_typos(reading):
             # The unit may be a currency, such as SEK, which a later $ must not pass for.
             notation = replace(reading.notation, currencies=reading.notation.currencies or (unit,))
             return _typed("number", reading)._replace(unit=unit, notation=notation)
@@ -87,7 +84,7 @@ def infer_column(
         if kind == "number" and _are_day_numbers(name, reading.values):
             kind, reading = "date", _read(name, cells, locale, "date")
         are_codes = kind == "boolean" and _are_codes(reading.notation.words)
-        if not are_codes and (not reading.unread or _strays_are_slips(reading)):
+        if not are_codes and (not reading.unread or _strays_are_typos(reading)):
             return _typed(_refine(name, kind, reading, keep), reading)
     return Typed(_label_type(name, cells, keep))
 
@@ -119,29 +116,24 @@ def written_type(cells: pd.Series) -> ColumnType | None:
         # Beside a few small counts, ">3" is one more category.
         varied = len(sample.unique()) > min(5, len(sample) / 2) or matches(sample, r"[.,]\d").any()
         return "number" if varied or not censored else None
-    if matches(sample, DATE_SHAPE).mean() >= _READABLE:
-        return "date"
-    return None
+    return "date" if matches(sample, DATE_SHAPE).mean() >= _READABLE else None
 
 
 def named_like_key(name: str) -> bool:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = _words(name)
     return bool(words) and (words[-1] in _KEY_WORDS or words[0] in ("id", "zip"))
 
 
-def _may_have_unit(
-    name: str, cells: pd.Series, kind: ColumnType | None, forced: ColumnType | None
-) -> bool:
-    written = is_text(cells) or cells.dtype == object
-    return written and (forced == "number" or (kind is None and not named_like_key(name)))
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def _are_day_numbers(name: str, values: np.ndarray) -> bool:
     """Whether a column named as a date holds a spreadsheet's day counts, from 1927 to 2050."""
-    if not _DATE_NAME.fullmatch(" ".join(_WORD.findall(name)).lower()):
-        return False
     return bool(
-        np.fmin.reduce(values, initial=1e5) >= 10_000 and np.fmax.reduce(values, initial=0) < 55_154
+        _DATE_NAME.fullmatch(" ".join(_words(name)))
+        and np.fmin.reduce(values, initial=1e5) >= 10_000
+        and np.fmax.reduce(values, initial=0) < 55_154
     )
 
 
@@ -192,8 +184,8 @@ def _typed(kind: ColumnType, reading: Reading) -> Typed:
     return Typed(kind, reading.convention, zone, bool(reading.unread), None, reading.notation)
 
 
-def _strays_are_slips(reading: Reading) -> bool:
-    """Among a few distinct numbers, text such as "5+" is one more category and no slip."""
+def _strays_are_typos(reading: Reading) -> bool:
+    """Among a few distinct numbers, text such as "5+" is one more category and no typo."""
     read = reading.values[~pd.isna(reading.values)]
     few_strays = reading.unread_rows <= (1 - _READABLE) * (len(read) + reading.unread_rows)
     return few_strays and len(pd.unique(read[:_UNIQUENESS_ROWS])) > 10
@@ -207,8 +199,7 @@ def _refine(name: str, kind: ColumnType, reading: Reading, keep: bool) -> Column
         return "constant"
     if kind != "number" or keep:
         return kind
-    is_key = named_like_key(name)
-    words = [word.lower() for word in _WORD.findall(name)]
+    is_key, words = named_like_key(name), _words(name)
     is_serial = bool(words) and words[-1] in _SERIAL_WORDS
     if not (is_key or is_serial or _UNNAMED.fullmatch(name) or name.lower().endswith("id")):
         return kind

@@ -1,7 +1,6 @@
-"""Settles how one table writes numbers and dates, where a column alone does not show it."""
+"""A table's locale: its decimal mark and date order, where a column alone does not show them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -30,7 +29,7 @@ def add_hints(table: pd.DataFrame, **more: Any) -> None:
 
 
 class Locale:
-    """Reads a table's columns.
+    """Reads a table's numbers and dates.
 
     An ambiguous cell follows the user's option, then its column, then the other columns, then
     the convention `learned` from the training data. Failing all, it is an error.
@@ -90,7 +89,7 @@ class Locale:
     @cached_property
     def decimal(self) -> str | None:
         """The decimal mark that the table's columns show."""
-        return hints(self._table).get("decimal") or self._vote(
+        return hints(self._table).get("decimal") or self._unanimous(
             r"^\D{0,4}\d[\d ]*[.,][\d.,]+\D{0,4}$",
             lambda cells: read_numbers(cells, None, lambda _: None, None),
         )
@@ -98,30 +97,23 @@ class Locale:
     @cached_property
     def date_order(self) -> str | None:
         """The order of day and month that the table's columns show."""
-        return hints(self._table).get("date_order") or self._vote(
+        return hints(self._table).get("date_order") or self._unanimous(
             DATE_SHAPE, lambda cells: read_dates(cells, None, lambda *_: None, None)
         )
 
-    def _vote(self, shape: str, read: Callable[[pd.Series], Reading]) -> str | None:
-        votes: Counter[str] = Counter()
-        for cells in self._written_columns():
-            if matches(arrow_text(cells), shape).any():
-                reading = read(cells)
-                if reading.convention == MONTH_FIRST_WITH_DOTS:
-                    continue
-                if reading.convention and reading.unread_rows <= 0.05 * cells.count():
-                    votes[reading.convention] += 1
-        return next(iter(votes)) if len(votes) == 1 else None
-
-    def _written_columns(self) -> Iterator[pd.Series]:
+    def _unanimous(self, shape: str, read: Callable[[pd.Series], Reading]) -> str | None:
+        """The convention of the columns with cells of a `shape`, if they all show the same."""
+        head, shown = self._table.iloc[:_EVIDENCE_ROWS], set[str | None]()
         # By name, so that the order of the columns changes nothing.
-        head = self._table.iloc[:_EVIDENCE_ROWS]
         for name in sorted(head.columns)[:_EVIDENCE_COLUMNS]:
-            cells = head[name]
-            if is_text(cells):
-                yield cells
-            elif cells.dtype == object:
-                yield cells[[isinstance(cell, str) for cell in cells]].astype("str")
+            if (cells := head[name]).dtype == object:
+                cells = cells[[isinstance(cell, str) for cell in cells]].astype("str")
+            if is_text(cells) and matches(arrow_text(cells), shape).any():
+                reading = read(cells)
+                if reading.unread_rows <= 0.05 * cells.count():
+                    shown.add(reading.convention)
+        shown -= {None, MONTH_FIRST_WITH_DOTS}
+        return shown.pop() if len(shown) == 1 else None
 
     def _usual_mark(self, cell: str) -> str | None:
         """Where the decimal mark is a comma, spreadsheets separate fields with semicolons."""

@@ -1,4 +1,4 @@
-"""The column to predict: whether it holds classes or amounts, and its labels as given."""
+"""The column to predict: whether it is for classification or regression, and its labels."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,8 +49,6 @@ class Target(Component):
         task = options.task or {"category": "classification", "number": "regression"}.get(
             options.types.get(name, "")
         )
-        if task == "forecasting":
-            task = "regression"
         if task is None and isinstance(cells.dtype, pd.CategoricalDtype):
             task = "classification"
         cells = plain(cells)
@@ -60,11 +58,12 @@ class Target(Component):
                 f"Target {name!r} holds dates. Predict a number, such as the days until then."
             )
         convention, markers = None, tuple(map(float, options.missing))
-        if task == "regression" or (task is None and kind == "number"):
+        is_regression = task in ("regression", "forecasting")
+        if is_regression or (task is None and kind == "number"):
             reading = Locale(table, options).numbers(name, cells)
             convention = reading.convention
             values = reading.values[_is_amount(reading.values, markers)]
-            if task == "regression" or not _are_classes(name, values):
+            if is_regression or not _are_classes(name, values):
                 target = cls(name, None, None, convention, markers, reading.notation)
                 target.encode(table, options)  # names any stray text
                 _require_variety(name, values[:1].tolist(), len(values) and np.ptp(values) > 0)
@@ -103,10 +102,9 @@ class Target(Component):
         return np.array([*codes, np.nan], np.float64)[rows]
 
     def code(self, label: str) -> float | None:
-        """A canonical label's class index: NaN for a missing marker, None for a stranger."""
-        for spelling in (label, label.lower()):
-            if spelling in self._codes:
-                return self._codes[spelling]
+        """A canonical label's class index: NaN for a missing marker, None for an unknown label."""
+        if (code := self._codes.get(label, self._codes.get(label.lower()))) is not None:
+            return code
         is_marker = label.lower() in MISSING_WORDS or label in map(canonical, self.markers)
         return np.nan if is_marker else None
 
@@ -200,11 +198,9 @@ def _classes(
         )
     firsts = pd.Series(codes).drop_duplicates()
     firsts = firsts[firsts >= 0]
-    given = dict(
-        zip(labels.take(firsts.to_numpy()).to_pylist(), cells.iloc[firsts.index], strict=True)
-    )
+    pairs = zip(labels.take(firsts.to_numpy()).to_pylist(), cells.iloc[firsts.index], strict=True)
     blanks = {*(MISSING_WORDS if kind else "?"), *map(canonical, markers)}
-    given = {key: cell for key, cell in given.items() if key.lower() not in blanks}
+    given = {key: cell for key, cell in pairs if key.lower() not in blanks}
     classes = _as_given(given, kind, from_text)
     _require_variety(name, classes, len(classes) > 1)
     return classes

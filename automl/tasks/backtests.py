@@ -25,7 +25,7 @@ BACKTEST_SHARE = 1 / 3  # of a typical series' history, at most
 
 
 def scales(cutoffs: Cutoffs) -> dict[str, np.ndarray]:
-    """What the metrics divide errors by, from each origin's history."""
+    """What the metrics divide errors by, from each cutoff's history."""
     values = cutoffs.panel.values
     return {
         "absolute_scale": cutoffs.naive_error(),
@@ -40,7 +40,7 @@ class Scored:
     """Forecasts, and the steps of each that have an actual value to be compared with."""
 
     cutoffs: Cutoffs
-    mask: np.ndarray  # (origins, horizon)
+    mask: np.ndarray  # (cutoffs, horizon)
 
     @classmethod
     def of(cls, cutoffs: Cutoffs, steps: int) -> Self:
@@ -50,18 +50,18 @@ class Scored:
         useful = mask.any(axis=1)
         return cls(cutoffs.take(useful), mask[useful])
 
-    def spread(self, by_origin: np.ndarray) -> np.ndarray:
-        """An entry for each scored point, from one for each origin."""
-        return np.repeat(by_origin, self.mask.sum(axis=1))
+    def spread(self, by_cutoff: np.ndarray) -> np.ndarray:
+        """A value for each scored step, from one for each cutoff."""
+        return np.repeat(by_cutoff, self.mask.sum(axis=1))
 
     @property
     def steps_ahead(self) -> np.ndarray:
         return np.nonzero(self.mask)[1]
 
     def truth(self) -> ForecastTruth:
-        by_point = {name: self.spread(scale) for name, scale in scales(self.cutoffs).items()}
+        by_step = {name: self.spread(scale) for name, scale in scales(self.cutoffs).items()}
         series = self.spread(self.cutoffs.series)
-        return ForecastTruth(self.cutoffs.answers()[self.mask], None, series=series, **by_point)
+        return ForecastTruth(self.cutoffs.answers()[self.mask], None, series=series, **by_step)
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,14 @@ class Backtests:
     scored: Scored
     window_steps: int
     training_ends: list[int]  # by window: the step before which its models must have learned
-    window_bounds: np.ndarray  # where each window's origins start, then where the last end
+    window_bounds: np.ndarray  # where each window's cutoffs start, then where the last end
     fold_windows: list[int]  # each fold's first window, then the number of windows
 
     @classmethod
     def plan(cls, panel: Panel, horizon: int, count: int | None) -> Self:
         latest = panel.latest()
         # Series that end early are tested on their own last steps, but never on a step that
-        # comes before the cut-off: a global model has seen those in the other series.
+        # comes before the cutoff: a global model has seen those in the other series.
         end = int(np.quantile(latest.steps, 0.3, method="lower"))
         length = int(np.median(panel.lengths[latest.steps >= end]))
         if count and count >= length - 1:
@@ -111,12 +111,12 @@ class Backtests:
         return cls(Scored(cutoffs, mask), steps, list(found), bounds, fold_windows)
 
     @cached_property
-    def _point_bounds(self) -> np.ndarray:
+    def _step_bounds(self) -> np.ndarray:
         return np.concatenate([[0], np.cumsum(self.scored.mask.sum(axis=1))])[self.window_bounds]
 
     def points(self, windows: list[int]) -> list[slice]:
-        """The scored points between each pair of window numbers."""
-        return [slice(int(a), int(b)) for a, b in pairwise(self._point_bounds[windows])]
+        """The scored steps between each pair of window numbers."""
+        return [slice(int(a), int(b)) for a, b in pairwise(self._step_bounds[windows])]
 
     def between(self, first: int, stop: int) -> Scored:
         rows = slice(self.window_bounds[first], self.window_bounds[stop])

@@ -1,4 +1,4 @@
-"""Takes a raw table to encoded rows: types, target, held-out rows and guardrails."""
+"""Prepares a table for training: column types, target, test rows, guardrails and encoding."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -49,7 +49,7 @@ class Inspection:
     rows: np.ndarray
     held_rows: np.ndarray
     y: np.ndarray
-    roles: Roles  # with an entry for each of `rows`
+    roles: Roles  # with a value for each of `rows`
     relevance: dict[str, float]
     findings: list[Finding]
     test: pd.DataFrame | None
@@ -57,7 +57,7 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows to learn from. Every array has one entry for each of them."""
+    """The rows to learn from. Every array has one value for each of them."""
 
     preparation: Preparation
     features: Features
@@ -119,9 +119,8 @@ def prepare_again(table: pd.DataFrame, options: ColumnOptions, stored: Preparati
     name = options.weight_column
     roles = Roles(weights=read_weights(table, name, options)[rows] if name else None)
     about = stored.schema, stored.encoder, stored.target
-    return encode(
-        table, options, Inspection(*about, rows, held_rows, y, roles, {}, [], options.test)
-    )
+    seen = Inspection(*about, rows, held_rows, y, roles, {}, [], options.test)
+    return encode(table, options, seen)
 
 
 def inspect(
@@ -137,9 +136,8 @@ def inspect(
     supervised = target is not None and options.task != "clustering"
     names = feature_names(table, options)
     typed = {column.name for column in known}
-    new = Schema.infer(
-        table, options, options.types, [n for n in names if n not in typed], options.keep
-    )
+    untyped = [name for name in names if name not in typed]
+    new = Schema.infer(table, options, options.types, untyped, options.keep)
     schema = Schema([*known, *new.columns]).select(names)
     roles = Roles.read(table, options)
     usable, findings = roles.usable(len(table), options)
@@ -189,9 +187,8 @@ def inspect(
     # No other finding may quote the values of a column that was left out.
     dropped = set(fitted.names) - set(seen.encoder.schema.names)
     findings = [each for each in findings if not dropped.intersection(each.columns)]
-    findings += quality.check_markers(
-        {n: x for n, x in evidence.markers.items() if n not in dropped}
-    )
+    markers = {name: x for name, x in evidence.markers.items() if name not in dropped}
+    findings += quality.check_markers(markers)
     findings += quality.check_rows(seen.y, target if supervised else None)
     findings += quality.check_spellings(seen.encoder, target)
     return replace(seen, findings=seen.findings + findings)
@@ -262,7 +259,7 @@ def _without_test_rows(
 
 
 def _grouping_duplicates(roles: Roles, duplicates: np.ndarray | None) -> Roles:
-    """Copied rows share a group, unless time or given folds already place each row."""
+    """Duplicate rows share a group, unless time or given folds already place each row."""
     if duplicates is None or roles.times is not None or roles.folds is not None:
         return roles
     groups = duplicates if roles.groups is None else join_groups(roles.groups, duplicates)

@@ -16,9 +16,8 @@ def plan_task(table: pd.DataFrame, settings: Settings, stored: Plan | None = Non
     if settings.horizon:
         from automl.tasks.forecasting import Forecasting
 
-        return Forecasting.plan(
-            table, settings, *([stored.encoding, *stored.folds] if stored else [])
-        )
+        decided = [stored.encoding, *stored.folds] if stored else []
+        return Forecasting.plan(table, settings, *decided)
     if settings.task == Clustering.name:
         Clustering.check(settings)
     if stored is None:

@@ -1,4 +1,4 @@
-"""The columns that steer validation instead of feeding the model."""
+"""The group, fold, time and weight columns, which steer cross-validation."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -43,7 +43,7 @@ class Roles:
         return any(role is not None for role in (self.groups, self.folds, self.times))
 
     def take(self, rows: np.ndarray) -> Self:
-        """The entries of some rows, with their groups numbered from 0 again."""
+        """The roles of some rows, with their groups numbered from 0 again."""
         groups, folds, times, weights = (
             None if role is None else role[rows]
             for role in (self.groups, self.folds, self.times, self.weights)
@@ -56,9 +56,8 @@ class Roles:
         usable, findings = np.ones(rows, bool), []
         if self.times is not None and (timeless := np.isnan(self.times)).any():
             usable &= ~timeless
-            findings.append(
-                left_out("missing_time", str(options.time_column), timeless.sum(), "time")
-            )
+            name = str(options.time_column)
+            findings.append(left_out("missing_time", name, timeless.sum(), "time"))
         if self.weights is not None and (weightless := self.weights == 0).any():
             usable &= ~weightless
             name = str(options.weight_column)
@@ -126,6 +125,4 @@ def read_times(table: pd.DataFrame, name: str, options: ColumnOptions) -> np.nda
         kind = "date"
     schema = Schema.infer(table, options, {name: "date" if kind == "date" else "number"}, [name])
     times = schema.parse(table, options)[name]
-    return (
-        (times - times.min()).dt.total_seconds().to_numpy() if kind == "date" else times.to_numpy()
-    )
+    return ((times - times.min()).dt.total_seconds() if kind == "date" else times).to_numpy()

@@ -44,7 +44,7 @@ Fits = list[tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class Split:
-    """A stricter way to validate. `groups` or `times` has an entry for each row of the table."""
+    """A stricter way to validate. `groups` or `times` has a value for each row of the table."""
 
     column: str
     groups: np.ndarray | None = None
@@ -69,11 +69,13 @@ class Split:
 
 @dataclass(frozen=True)
 class SplitCheck:
+    """Compares shuffled cross-validation with grouped and forward folds."""
+
     table: pd.DataFrame
     options: ColumnOptions
     encoder: TableEncoder
     evidence: Evidence
-    rows: np.ndarray  # the training rows, without copies
+    rows: np.ndarray  # the training rows, without duplicates
     y: np.ndarray
 
     def stricter_split(self) -> Split | None:
@@ -129,9 +131,10 @@ class SplitCheck:
             if column.type == "category":
                 # Not by its codes: rare labels share one.
                 levels = len(factorize(take(self.table[name], evidence.rows))[1])
-                if levels >= (_MIN_KEYS if _named_like_entity(name) else _MIN_GROUPS):
-                    ranked.append((-score - _named_like_entity(name), name))
-            elif column.type == "number" and _acts_as_label(name, values, evidence.y):
+                may_group = levels >= (_MIN_KEYS if _named_like_entity(name) else _MIN_GROUPS)
+            else:
+                may_group = column.type == "number" and _acts_as_label(name, values, evidence.y)
+            if may_group:
                 ranked.append((-score - _named_like_entity(name), name))
         for _, name in sorted(ranked)[:_MAX_GROUP_COLUMNS]:
             groups = read_groups(self.table[name])
@@ -262,11 +265,8 @@ def _means(keys: np.ndarray, values: np.ndarray, source: np.ndarray, prior: floa
 
 def _target_encoded(keys: np.ndarray, values: np.ndarray, train: np.ndarray) -> np.ndarray:
     values = values.reshape(len(keys), -1)
-    encoded, part = (
-        _means(keys, values, train, 1),
-        np.random.default_rng(0).integers(5, size=len(keys)),
-    )
-    for others, own in _k_fold(part):
+    encoded = _means(keys, values, train, 1)
+    for others, own in _k_fold(np.random.default_rng(0).integers(5, size=len(keys))):
         encoded[train & own] = _means(keys, values, train & others, 1)[train & own]
     return encoded
 

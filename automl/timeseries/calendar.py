@@ -16,10 +16,13 @@ from automl.timeseries.frequency import DAY, WEEK, Frequency
 
 _COMPACT_DATES = {"%Y%m%d": (1800_01_01, 2200_12_31), "%Y%m": (1800_01, 2200_12)}
 _REGIONS = ("Europe/", "America/", "Australia/", "Asia/", "Pacific/", "Africa/", "Atlantic/")
+STORED_YEARS = 10  # of holidays after the history
 
 
 @dataclass(frozen=True)
 class Clock(Component):
+    """How the time column is read and written."""
+
     column: str
     zone: str | None = None
     digits: str | None = None  # the format of dates that are written as numbers, like 20240131
@@ -103,9 +106,6 @@ def local_zone(
     return next(
         (z for z in zones if (moments.tz_convert(z).tz_localize(None) == clock).all()), None
     )
-
-
-STORED_YEARS = 10  # of holidays after the history
 
 
 def calendar_phases(frequency: Frequency, steps: np.ndarray) -> np.ndarray:

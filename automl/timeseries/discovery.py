@@ -1,4 +1,4 @@
-"""Works out a table's layout from its content and the user's options."""
+"""Infers the layout of a table of time series from its content and the user's options."""
 
 from dataclasses import replace
 from typing import Literal

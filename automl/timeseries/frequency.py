@@ -1,4 +1,4 @@
-"""The regular grid of time on which series lie: which step a time falls in, and back."""
+"""The frequency of time series: how it is inferred, and which step a time falls in."""
 
 import re
 from dataclasses import dataclass, replace
@@ -75,12 +75,12 @@ class Frequency(Component):
         return tuple(cycle // self.size for cycle in cycles if cycle % self.size == 0) or (1,)
 
     def __str__(self) -> str:
+        if self.unit == "number":
+            return f"every {self.size:,}"
         named = {"microsecond": _DURATIONS, "month": _MONTHS}.get(self.unit, {})
         name, size = next(
             ((name, size) for name, size in named.items() if self.size % size == 0), (self.unit, 1)
         )
-        if self.unit == "number":
-            return f"every {self.size:,}"
         text = f"every {name}" if self.size == size else f"every {self.size // size:,} {name}s"
         if name == "week":
             return f"{text}, on {self.times(np.array([0]))[0].item():%A}"
@@ -91,10 +91,7 @@ def find_frequency(
     times: np.ndarray, series: np.ndarray, stated: str | None, resample: bool
 ) -> Frequency:
     """The grid for times sorted within series. `resample` lets a stated step span several rows."""
-    if stated is None:
-        unit, size = _spacing(times, series)
-    else:
-        unit, size = _parse(stated, times)
+    unit, size = _spacing(times, series) if stated is None else _parse(stated, times)
     grid = Frequency(unit, size)
     ticks = _ticks(times, unit)
     if stated and resample and _commonest(_gaps(ticks, series, repeats=unit == "month")) < size:

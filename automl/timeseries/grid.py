@@ -11,7 +11,7 @@ from automl.timeseries.panel import Cutoffs, Panel, known_mean, spans
 
 MAX_SLOTS = 200_000_000
 MAX_STEPS = 20_000_000
-EMPTIEST = 1000  # slots for each row, in a panel of over a million slots
+MAX_SLOTS_PER_ROW = 1000  # in a panel of over a million slots
 
 
 def history_ends(observations: Observations, layout: Layout) -> np.ndarray:
@@ -94,7 +94,7 @@ def _fill(panel: Panel, series: np.ndarray, slots: np.ndarray) -> None:
 
 def _check_size(slots: int, steps: int, observations: Observations, layout: Layout) -> None:
     rows = len(observations.steps) + len(observations.keys) * layout.horizon
-    if slots > min(MAX_SLOTS, max(EMPTIEST * rows, 10**6)) or steps > MAX_STEPS:
+    if slots > min(MAX_SLOTS, max(MAX_SLOTS_PER_ROW * rows, 10**6)) or steps > MAX_STEPS:
         first, last = layout.frequency.times(np.sort(observations.steps)[[0, -1]])
         raise DataError(
             f"One step {layout.frequency} from {layout.show(first)} to {layout.show(last)} makes "

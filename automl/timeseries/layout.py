@@ -131,6 +131,8 @@ def _label(cell: Any) -> Any:
 
 @dataclass(frozen=True)
 class Layout(Component):
+    """The columns, frequency and horizon of a forecasting task."""
+
     schema: Schema
     target: str
     id_columns: list[str]
@@ -163,9 +165,8 @@ class Layout(Component):
     def show(self, time: Any) -> str:
         if self.frequency.unit == "number":
             return str(time)
-        return str(pd.Timestamp(time)).removesuffix(
-            "" if self.frequency.within_day else " 00:00:00"
-        )
+        text = str(pd.Timestamp(time))
+        return text if self.frequency.within_day else text.removesuffix(" 00:00:00")
 
     def read(self, table: pd.DataFrame, options: ReadOptions, needed: list[str]) -> Observations:
         """A later table, which may lack any column but the time, the ids and `needed`."""
@@ -173,10 +174,8 @@ class Layout(Component):
 
     def parse(self, table: pd.DataFrame, options: ReadOptions, needed: list[str]) -> Rows:
         wanted = {*self.id_columns, self.clock.column, *needed, *table.columns}
-        parsed = self.schema.select(n for n in self.schema.names if n in wanted).parse(
-            table, options
-        )
-        return Rows.of(table, parsed, self.id_columns, self.clock)
+        schema = self.schema.select(name for name in self.schema.names if name in wanted)
+        return Rows.of(table, schema.parse(table, options), self.id_columns, self.clock)
 
     def observe(self, rows: Rows) -> Observations:
         series, steps = rows.series, self.frequency.steps(rows.times)

@@ -1,4 +1,4 @@
-"""What has been seen of each series: at most one row a step, in order."""
+"""The observed values and covariates of each series: at most one row a step, in order."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -102,9 +102,9 @@ class Observations(Component):
         superseded = (self.steps > stops[self.series]) & ~np.isnan(self.values)
         return self.rows(~superseded).merge(newer)
 
-    def names(self, series: np.ndarray, most: int = 20) -> str:
-        """For a message."""
-        return listing(("/".join(self.keys[number]) or "the series" for number in series), most)
+    def names(self, series: np.ndarray, limit: int = 20) -> str:
+        """The names of some series, for a message."""
+        return listing(("/".join(self.keys[number]) or "the series" for number in series), limit)
 
 
 def by_series(values: np.ndarray, series: np.ndarray) -> Any:

@@ -1,4 +1,4 @@
-"""Series laid end to end in flat arrays, and the points in time from which they are forecast."""
+"""A panel of series in flat arrays, and the cutoffs from which they are forecast."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Panel:
-    """Each series has a slot for every step of its history, then `horizon` more.
+    """Series laid end to end, each with a slot for every step of history and `horizon` more.
 
     Nothing in a slot depends on a later one, so cutting a series short hides all that follows.
     """
@@ -47,7 +47,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """Forecasts to make: for each, a series and how many steps of its history may be seen.
+    """Where forecasts start: for each, a series and how many of its steps may be seen.
 
     Families read the panel only through this class, which is what keeps the future from them.
     """
@@ -75,11 +75,11 @@ class Cutoffs:
 
     @property
     def floor(self) -> np.ndarray:
-        """The least that each may forecast: zero, as long as no series has been negative."""
+        """The lower bound of each forecast: zero, as long as no series has been negative."""
         return np.where(self.steps <= self.panel.first_negative_step, 0, -np.inf)
 
     def history(self, steps: int, source: np.ndarray | None = None) -> np.ndarray:
-        """The last `steps` entries, of the filled target by default; NaN before a series began."""
+        """The last `steps` values, of the filled target by default; NaN before a series began."""
         source = self.panel.filled if source is None else source
         offsets = np.arange(-steps, 0)
         window = source.take(self._slots[:, None] + offsets, axis=0, mode="clip")
@@ -89,7 +89,7 @@ class Cutoffs:
         return window
 
     def known_ahead(self) -> np.ndarray:
-        """(origins, horizon, columns)"""
+        """The known covariates, as (cutoffs, horizon, columns)."""
         return self.panel.known[self._slots[:, None] + np.arange(self.panel.horizon)]
 
     def calendar(self, offsets: np.ndarray) -> np.ndarray:
@@ -98,11 +98,11 @@ class Cutoffs:
         return self.panel.calendar.take(rows, axis=0, mode="clip")
 
     def answers(self) -> np.ndarray:
-        """What came next: for scores and training targets, never for a forecast."""
+        """The values that came next: for scores and training targets, never for a forecast."""
         return self.panel.values[self._slots[:, None] + np.arange(self.panel.horizon)]
 
     def reduce(self, operation: np.ufunc, source: np.ndarray) -> np.ndarray:
-        """`operation` over each origin's whole history of `source`."""
+        """`operation` over each cutoff's whole history of `source`."""
         bounds = np.column_stack([self._slots - self.lengths, self._slots]).ravel()
         return operation.reduceat(source, bounds)[::2] if len(self) else source[:0]
 

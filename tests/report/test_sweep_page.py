@@ -83,10 +83,21 @@ def test_a_series_can_be_asked_for(swept, command, hostile):
 def test_a_page_imports_no_plotting_library(swept):
     script = (
         "import sys, automl.cli.main as cli; cli.run(['report', sys.argv[1]]);"
-        "print(sys.modules.keys() & {'plotly', 'matplotlib', 'statsmodels', 'ray', 'optuna'})"
+        "print(sys.modules.keys() & {'plotly', 'matplotlib', 'ray', 'optuna'})"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, swept("regression")[0].path])
     assert printed.decode().split()[-2:] == [str(swept("regression")[0].report), "set()"]
+
+
+def test_only_a_regression_page_imports_statsmodels():
+    script = (
+        "import sys, automl.report.evaluation, automl.report.views.regression\n"
+        "from automl.report.sweep import preload\n"
+        "for task in ('classification', 'clustering', 'forecasting', 'regression'):\n"
+        "    preload(task); print('statsmodels' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["False", "False", "False", "True"]
 
 
 def test_the_example_notebook_runs_and_shows_its_run(tmp_path):

@@ -1,4 +1,4 @@
-"""What differs between tasks. A task's view is one module here, named in `_VIEWS`."""
+"""The sections of a page that differ between tasks: a module for each, named after the task."""
 
 import importlib
 from typing import Any, Protocol, cast
@@ -8,13 +8,6 @@ import pandas as pd
 from automl.report.blocks import Section
 from automl.report.sample import Request, Sample
 from automl.settings import PredictOptions
-
-_VIEWS = {
-    "classification": "automl.report.views.classification",
-    "regression": "automl.report.views.regression",
-    "forecasting": "automl.report.views.forecasting",
-    "clustering": "automl.report.views.clustering",
-}
 
 
 class View(Protocol):
@@ -26,11 +19,11 @@ class View(Protocol):
     def measure(
         self, model: Any, table: pd.DataFrame, options: PredictOptions, origin: str
     ) -> Sample:
-        """The model's predictions for a table whose answers are known."""
+        """The model's predictions for a table whose target is known."""
 
     def sections(self, model: Any, sample: Any, location: str) -> list[Section]:
         """The charts of a sample. `location` is the model's path, for commands to show."""
 
 
 def view_of(task: str) -> View:
-    return cast(View, importlib.import_module(_VIEWS[task]))
+    return cast(View, importlib.import_module(f"{__name__}.{task}"))

@@ -26,6 +26,14 @@ _LABELLED_CLASSES = 12  # up to here the matrix has its figures written in
 _CURVE_CLASSES = 8
 _RANKED_CELLS = 1_000_000
 _RARE_ROWS = 200  # of the rarer of two classes, in a resample
+_CURVE_CELLS = 400_000
+_CURVE_POINTS = 200
+_CALIBRATION_BINS = 10
+_MIN_IN_BIN = 5
+_RARE_BELOW = 0.5  # probabilities that never reach this get finer bins
+_SHARE = {"range": [-0.02, 1.02]}
+_LOG = {"type": "log", "minorloglabels": "complete", "nticks": 6}
+_PERCENT = _SHARE | {"tickformat": ".0%", "hoverformat": ".1%"}
 
 
 def sweep_sections(request: Request) -> list[Section]:
@@ -50,7 +58,7 @@ def measure(model: Classifier, table: pd.DataFrame, options: PredictOptions, ori
         subject=repr(model.target.name) + (f" = {model.classes_[positive]}" if is_binary else ""),
         metrics=model.metrics(options),
         units=group_codes(model, table, ~np.isnan(model.target.encode(table, options))),
-        fewest_points=_RARE_ROWS * len(truth) // rarest,
+        min_rows=_RARE_ROWS * len(truth) // rarest,
         threshold=cut,
     )
 
@@ -142,8 +150,8 @@ def _matrices(sample: Sample, labels: list[str], counts: np.ndarray) -> list[Cha
 
 
 def _by_class(sample: Sample, labels: list[str], counts: np.ndarray, threshold: float) -> Table:
-    points = sample.some(_RANKED_CELLS // len(labels))
-    truth, outputs = sample.truth.take(points), sample.outputs[points]
+    some = sample.some(_RANKED_CELLS // len(labels))
+    truth, outputs = sample.truth.take(some), sample.outputs[some]
 
     def against_rest(index: int) -> list[float]:
         two = replace(truth, values=(truth.values == index).astype(int), positive=1)  # type: ignore[call-arg]
@@ -154,37 +162,27 @@ def _by_class(sample: Sample, labels: list[str], counts: np.ndarray, threshold: 
     figures = np.column_stack([counts.sum(axis=1), counts.sum(axis=0), *(f(counts) for f in rates)])
     rows = [[label, *figures[i].tolist(), *against_rest(i)] for i, label in enumerate(labels)]
     caption = f"At the threshold {threshold:.4g}. " * (len(labels) == 2) + sample.drawn_from()
-    if len(points) < len(sample):
-        caption += f" The last two columns are from {len(points):,} of them."
+    if len(some) < len(sample):
+        caption += f" The last two columns are from {len(some):,} of them."
     columns = ["class", "rows", "predicted", "precision", "recall", "specificity", "F1"]
     return Table("Each class", caption, [*columns, "ROC AUC", "average precision"], rows)
 
 
-_CURVE_CELLS = 400_000
-_CURVE_POINTS = 200
-_CALIBRATION_BINS = 10
-_MIN_IN_BIN = 5
-_RARE_BELOW = 0.5  # probabilities that never reach this get finer bins
-_SHARE = {"range": [-0.02, 1.02]}
-_LOG = {"type": "log", "minorloglabels": "complete", "nticks": 6}
-_PERCENT = _SHARE | {"tickformat": ".0%", "hoverformat": ".1%"}
-
-
 def curves(sample: Sample, classes: dict[int, str]) -> list[Chart]:
     """One line in each chart for each of `classes`, against the rest."""
-    points = sample.some(_CURVE_CELLS // len(classes))
-    truth = sample.truth.take(points)
-    weights = np.ones(len(points)) if truth.weights is None else truth.weights
+    some = sample.some(_CURVE_CELLS // len(classes))
+    truth = sample.truth.take(some)
+    weights = np.ones(len(some)) if truth.weights is None else truth.weights
     traces: dict[str, list[charts.Trace]] = defaultdict(list)
     for colour, (index, label) in zip(charts.COLOURS, classes.items(), strict=False):
-        scores, is_positive = sample.outputs[points, index], truth.values == index
+        scores, is_positive = sample.outputs[some, index], truth.values == index
         name = label if len(classes) > 1 else ""
         for chart, (x, y) in _lines(is_positive, scores, weights).items():
             mode = "lines+markers" if chart in ("calibration", "scores") else "lines"
             traces[chart].append(charts.line(x, y, name, colour, mode=mode))
     top = min(max(max(trace["x"] + trace["y"], default=1) for trace in traces["calibration"]), 1)
     reach = _SHARE if top > _RARE_BELOW or not top else {"range": [-0.04 * top, 1.1 * top]}
-    diagonal, source = charts.guide([0, 1], [0, 1]), sample.drawn_from(len(points))
+    diagonal, source = charts.guide([0, 1], [0, 1]), sample.drawn_from(len(some))
     about = {
         "roc": (
             "ROC curve",

@@ -25,10 +25,7 @@ def sweep_sections(request: Request) -> list[Section]:
     section.blocks += _against_count(request.run.records, request.job.task.validation)
     for title, table in model.tables().items():
         rows = [
-            [
-                Cell(value, long=True, opened=True) if isinstance(value, str) else value
-                for value in row
-            ]
+            [Cell(v, long=True, opened=True) if isinstance(v, str) else v for v in row]
             for row in table.itertuples(index=False)
         ]
         section.blocks.append(Table(title, "From all rows.", list(table.columns), rows))
@@ -69,23 +66,16 @@ def sections(model: Clusterer, sample: Sample, location: str) -> list[Section]:
     directions = np.linalg.eigh(points.T @ points)[1][:, ::-1]
     x, y = np.pad(points @ directions[:, :2], [(0, 0), (0, 1)]).T[:2]
     present, sizes = np.unique(sample.outputs[:, 0].astype(int), return_counts=True)
-    names, traces = [f"cluster {label}" for label in present], []
-    for label, name in zip(present.tolist(), names, strict=True):
-        turn, colour = divmod(label, len(charts.COLOURS))
-        trace = charts.dots(x[labels == label], y[labels == label], name, charts.COLOURS[colour])
-        traces.append(
-            trace | {"marker": trace["marker"] | {"symbol": turn, "size": 6, "opacity": 0.6}}
-        )
+    names = [f"cluster {label}" for label in present]
+    traces = [
+        charts.group_dots(x[labels == label], y[labels == label], name, label, size=6, opacity=0.6)
+        for label, name in zip(present.tolist(), names, strict=True)
+    ]
     flat = "The two directions in which the rows differ most; clusters may part in others."
+    caption = f"{flat} {sample.drawn_from(len(some))}"
     layout = charts.axes("first principal component", "second principal component")
     blocks: list[Block] = [
-        Chart(
-            "Map of the clusters",
-            f"{flat} {sample.drawn_from(len(some))}",
-            traces,
-            layout,
-            height=400,
-        ),
+        Chart("Map of the clusters", caption, traces, layout, height=400),
         charts.bars("Cluster sizes", sample.drawn_from(), names, sizes, "rows"),
     ]
     return [Section("Clusters", blocks)]

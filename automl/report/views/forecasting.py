@@ -36,7 +36,7 @@ class ForecastSample(Sample):
     level: float
     label: str  # for the scored forecasts, in a legend
     asked: Sequence[int] = ()  # series that the page has to offer
-    most_series: float = np.inf  # that there is time to forecast
+    max_series: float = np.inf  # that there is time to forecast
     onward: bool = False  # whether to draw the forecast from the end of the history too
 
     def resampled(self, points: np.ndarray, draws: np.ndarray) -> ForecastTruth:
@@ -61,7 +61,7 @@ def sweep_sections(request: Request) -> list[Section]:
         level=model.level,
         label="backtests",
         asked=_numbers(model, request.series),
-        most_series=seconds / latency if latency > _SLOW_SECONDS else np.inf,
+        max_series=seconds / latency if latency > _SLOW_SECONDS else np.inf,
         onward=True,
     )
     return sections(model, sample, str(request.run.path))
@@ -145,7 +145,7 @@ def _series_picker(
 ) -> Widget:
     panel, scored = sample.scored.cutoffs.panel, sample.scored
     length = max(_MIN_HISTORY, _HORIZONS_OF_HISTORY * panel.horizon)
-    room = int(max(min(_DRAWN_POINTS / min(length, panel.lengths.max()), sample.most_series), 2))
+    room = int(max(min(_DRAWN_POINTS / min(length, panel.lengths.max()), sample.max_series), 2))
     largest = worst[np.argsort(-np.abs(size[worst]), kind="stable")]
     few = worst[: min(_WORST, room // 2)]
     listed = np.isin(largest, few) | (np.arange(len(largest)) < room - len(few))
@@ -173,10 +173,10 @@ def _series_picker(
         caption += f" Listed: the largest and the worst, {len(chosen)} of {len(worst):,} series."
         caption += " `automl report --series` adds others." * sample.onward
 
-    records: dict[int, dict[str, Any]] = {}
+    drawn: dict[int, dict[str, Any]] = {}
     for series, first, count in zip(chosen.tolist(), firsts, shown, strict=True):
         stop = panel.starts[series] + panel.lengths[series]
-        records[series] = {
+        drawn[series] = {
             "name": _name(model, series) + f" (MASE {mase[series]:.2f})" * bool(mase[series] >= 0),
             "start": int(np.searchsorted(steps, first)),
             "actual": charts.compact(panel.values[stop - count : stop]),
@@ -186,9 +186,9 @@ def _series_picker(
     for kind, (cutoffs, forecasts) in groups.items():
         lines = np.stack([forecasts, *model.intervals.around(cutoffs, forecasts, sample.level)], 1)
         for series, step, line in zip(cutoffs.series.tolist(), cutoffs.steps, lines, strict=True):
-            if step >= steps[records[series]["start"]]:
+            if step >= steps[drawn[series]["start"]]:
                 start = int(np.searchsorted(steps, step))
-                records[series][kind].append([start, *charts.compact(line)])
+                drawn[series][kind].append([start, *charts.compact(line)])
     times = model.layout.frequency.times(steps)
     if times.dtype.kind == "M":
         times = np.datetime_as_string(times, unit="auto")
@@ -198,7 +198,7 @@ def _series_picker(
         "horizon": panel.horizon,
         "label": sample.label,
         "times": times.tolist(),
-        "series": list(records.values()),
+        "series": list(drawn.values()),
     }
     title = "History, backtests and forecast" if sample.onward else "Forecasts and actual values"
     return Widget("series", title, caption, data)
