@@ -312,7 +312,7 @@ class _Sweep:
                     self.candidates.spared = set(self.candidates.predictions)
         # Now, while trials are running, and not in the last second.
         with suppress(Exception):
-            importlib.import_module("automl.report.sweep")
+            importlib.import_module("automl.report.sweep").preload(self.task.name)
 
     def _finish(self, reason: Reason) -> Run:
         if not self.scheduler.has_model:

@@ -183,7 +183,7 @@ class AutoMLClassifier(ClassifierMixin, _Sweeper):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         table = self._table(X)
-        return self.model_.predict_proba(table)[:, self._columns]  # type: ignore[attr-defined]
+        return self.model_.predict_proba(table)[:, self._columns]
 
     def predict(self, X: Any) -> np.ndarray:
         table = self._table(X)
@@ -197,7 +197,8 @@ class AutoMLRegressor(RegressorMixin, _Sweeper):
 
     Parameters
     ----------
-    The parameters and attributes are those of `AutoMLClassifier`.
+    time_budget, max_trials, metric, families, space, folds, workers, random_state, out, options
+        As for `AutoMLClassifier`, whose attributes it has too.
 
     Examples
     --------

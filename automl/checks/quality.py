@@ -78,8 +78,8 @@ def check_rows(y: np.ndarray, target: Target | None) -> list[Finding]:
         message = (
             f"Class {target.classes[counts.argmin()]!r} has {counts.min():,} of {len(y):,} "
             f"rows, and always answering {target.classes[counts.argmax()]!r} is "
-            f"{counts.max() / len(y):.1%} accurate. Class weights join the search; judge by "
-            "--metric balanced_accuracy or f1 rather than by accuracy."
+            f"{counts.max() / len(y):.1%} accurate. Judge by --metric balanced_accuracy or "
+            "f1, which also try class weights, rather than by accuracy."
         )
         findings.append(Finding("imbalance", [target.name], message))
     return findings

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from automl.deploy.mlflow import log_run, write_pyfunc
 from automl.errors import (
@@ -19,14 +19,14 @@ from automl.errors import (
 from automl.execution.refit import for_each_member, on_all_rows, on_folds
 from automl.io.read import read_table
 from automl.io.write import check_output
+from automl.keywords import ExportKeywords
 from automl.leaderboard.ranking import ENSEMBLE, TrialRecord
 from automl.leaderboard.selection import CandidateModel, EnsembleSelector
 from automl.model.base import Model
 from automl.model.ensemble import Ensemble, Member
-from automl.model.file import load_model
-from automl.model.validation import check_components
+from automl.model.file import check_components, load_model
 from automl.search.space import built_in_space, load_space, names_estimators
-from automl.settings import ExportOptions, ReadOptions
+from automl.settings import ExportOptions, ReadOptions, with_options
 from automl.storage.archive import DamagedError, damaged
 from automl.storage.assembly import assemble, gather_ensemble
 from automl.storage.run import Run
@@ -36,8 +36,13 @@ _EXTRAS = {"onnx": ("onnx", "onnxruntime"), "mlflow": ("mlflow",)}
 _CONVERTIBLE = "onnx_ensemble"  # the name of the best ensemble that ONNX can express
 
 
+@with_options(ExportOptions)
 def export_model(
-    source: Any, out: Path | str | None = None, *, trust: bool = False, **options: Any
+    source: Any,
+    out: Path | str | None = None,
+    *,
+    trust: bool = False,
+    **options: Unpack[ExportKeywords],
 ) -> list[str]:
     """Write a model as an automl file, an ONNX graph or an MLflow model.
 

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from automl.errors import AutoMLError, DataError, SearchError, untrusted
 from automl.execution.refit import family_of_member, for_each_member, on_all_rows, on_folds
 from automl.io.read import read_table
 from automl.io.write import check_output
+from automl.keywords import RetrainKeywords
 from automl.leaderboard.ranking import ENSEMBLE, TrialRecord
 from automl.leaderboard.selection import CandidateModel
 from automl.metrics import Metric
@@ -23,7 +24,7 @@ from automl.model.file import load_model
 from automl.model.interface import Interface, interface_of
 from automl.model.supervised import Classifier
 from automl.schema.cells import canonical
-from automl.settings import ROLES, ReadOptions, RetrainOptions, Settings
+from automl.settings import ROLES, ReadOptions, RetrainOptions, Settings, with_options
 from automl.storage.assembly import assemble
 from automl.tasks import Task
 from automl.tasks.classification import Classification
@@ -39,8 +40,9 @@ class Retraining:
     notes: list[str] = field(default_factory=list)
 
 
+@with_options(RetrainOptions)
 def retrain(
-    model: Model | Path | str, data: Any, *, trust: bool = False, **options: Any
+    model: Model | Path | str, data: Any, *, trust: bool = False, **options: Unpack[RetrainKeywords]
 ) -> Retraining:
     """Fit a model again on new data, with the same hyperparameters and ensemble weights.
 

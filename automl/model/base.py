@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -59,6 +59,10 @@ class Model(Component, ABC):
 
     # The user's own metrics, which `evaluate` may call. A file holds only the name of its sweep's.
     custom_metrics: tuple[str | Callable[..., float], ...] = field(default=(), init=False)
+
+    if TYPE_CHECKING:
+        # Which kind of model a file holds is known only once it is loaded.
+        def __getattr__(self, name: str) -> Any: ...
 
     @classmethod
     @abstractmethod

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from automl.errors import SettingsError, count
 from automl.io.read import read_table
 from automl.io.sources import describe_source
 from automl.io.write import check_output
+from automl.keywords import EvaluateKeywords
 from automl.model.base import Model
 from automl.model.file import load_model
 from automl.model.tabular import TabularModel
@@ -31,7 +32,7 @@ from automl.report.blocks import (
 )
 from automl.report.sample import LEVEL, Sample, bootstrap_intervals, point_scores, resampled_scores
 from automl.report.views import view_of
-from automl.settings import EvaluateOptions, import_named
+from automl.settings import EvaluateOptions, import_named, with_options
 
 _LETTERS = "AB"
 
@@ -141,8 +142,14 @@ def _side_by_side(first: Section, second: Section) -> Section:
     return Section(first.title, blocks, leads)
 
 
+@with_options(EvaluateOptions)
 def evaluate(
-    model: Any, rows: Any, against: Any = None, *, trust: bool = False, **options: Any
+    model: Any,
+    rows: Any,
+    against: Any = None,
+    *,
+    trust: bool = False,
+    **options: Unpack[EvaluateKeywords],
 ) -> Evaluation:
     """Score a model on rows whose target is known, with bootstrap confidence intervals.
 

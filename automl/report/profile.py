@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,14 @@ from automl.features.encoders import texts
 from automl.features.matrix import MIN_SHARED_ROWS
 from automl.io.read import read_table
 from automl.io.write import check_output
+from automl.keywords import ProfileKeywords
 from automl.report import charts
 from automl.report.blocks import Block, Cell, Notes, Section, Table, Tiles, number, write_page
 from automl.schema.cells import factorize, subsample
 from automl.schema.columns import Column, Schema
 from automl.schema.locale import Locale, hints
 from automl.schema.target import Target
-from automl.settings import ColumnOptions
+from automl.settings import ColumnOptions, with_options
 from automl.tasks.dataset import describe_target, inspect
 
 _SAMPLE_CELLS = 1_000_000
@@ -36,7 +37,10 @@ _BARS = 20
 _HIDDEN_ROLES = ("unused", "group")
 
 
-def profile(data: Any, out: Path | str | None = None, **options: Any) -> dict[str, Any]:
+@with_options(ColumnOptions)
+def profile(
+    data: Any, out: Path | str | None = None, **options: Unpack[ProfileKeywords]
+) -> dict[str, Any]:
     """Describe a table's columns, their relations and the guardrails' findings.
 
     Parameters

@@ -6,9 +6,10 @@ import os
 import shlex
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from automl.errors import AutoMLError, SettingsError, count
+from automl.keywords import ReportKeywords
 from automl.leaderboard.ranking import BASELINE, TrialRecord, leaderboard_table, ranked
 from automl.leaderboard.selection import CandidateModel
 from automl.model.tabular import TabularModel
@@ -18,7 +19,7 @@ from automl.report.profile import columns_table, describe_table, guardrail_notes
 from automl.report.sample import Request
 from automl.report.views import view_of
 from automl.schema.cells import subsample
-from automl.settings import ColumnOptions, ReportOptions, flag
+from automl.settings import ColumnOptions, ReportOptions, flag, with_options
 from automl.storage.journal import RunSummary
 from automl.storage.run import Run
 from automl.storage.snapshot import Job, restore_job
@@ -44,7 +45,10 @@ def write_sweep_report(run: Run, job: Job, candidate: CandidateModel, seconds: f
     _write(Request(run, job, candidate, time.monotonic() + seconds))
 
 
-def write_report(run: os.PathLike[str] | str, *, trust: bool = False, **options: Any) -> Path:
+@with_options(ReportOptions)
+def write_report(
+    run: os.PathLike[str] | str, *, trust: bool = False, **options: Unpack[ReportKeywords]
+) -> Path:
     """Write a run's HTML report again, with the explanations that the sweep had no time for.
 
     Parameters

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import automl
 from automl import export_model
 from automl.errors import StorageError
-from automl.model.validation import read_booster
+from automl.model.file import read_booster
 from automl.storage import migrations
 from automl.storage.archive import Component, read_archive, write_archive
 from automl.storage.registry import CLASSES, tag_of

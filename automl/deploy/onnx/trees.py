@@ -8,7 +8,7 @@ from automl.deploy.onnx.graph import ML, Tensor
 from automl.errors import SettingsError
 from automl.families.tabular.lightgbm import LightGBM
 from automl.families.tabular.trees import Trees, rounded_down
-from automl.model.validation import CATEGORICAL, BoosterText, read_booster
+from automl.model.file import CATEGORICAL, BoosterText, read_booster
 
 _DEFAULT_LEFT, _MISSING_TYPE, _NAN_IS_MISSING = 2, 12, 8  # bits of LightGBM's `decision_type`
 _LOGARITHMIC = ("poisson", "gamma", "tweedie")
