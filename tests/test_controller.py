@@ -79,7 +79,10 @@ def test_a_budget_too_short_for_anything_still_leaves_a_model(tmp_path):
 
 
 def test_a_model_that_was_cut_short_far_from_convergence_is_called_so(tmp_path):
-    cut = quick_sweep(mixed_table(), tmp_path / "cut", families="lightgbm", time_budget=0.001)
+    # Enough rows that the first stage outlasts the budget on any machine.
+    cut = quick_sweep(
+        mixed_table(rows=40_000), tmp_path / "cut", families="lightgbm", time_budget=0.001
+    )
     note = cut.leaderboard.set_index("model")["note"]["lightgbm_1"]
     assert "far from convergence" in note
     assert "far from convergence: 'lightgbm_1', with 100% of" in cut.summary.notes[0]

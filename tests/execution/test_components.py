@@ -39,7 +39,7 @@ def new_trial_queue():
 @given(st.lists(st.integers(0, 100), min_size=11, max_size=11), st.lists(st.booleans(), max_size=9))
 def test_trials_share_a_machine_only_while_they_fit_and_none_is_dropped(megabytes, takes):
     trial_queue = new_trial_queue()
-    needs = dict(zip(trial_queue.scheduler.lines, megabytes * 3, strict=False))
+    needs = dict(zip(trial_queue.scheduler.states, megabytes * 3, strict=False))
     for family, need in needs.items():
         trial_queue.peak_bytes[family] = need * 1e6
     running, numbers = [], []

@@ -14,6 +14,9 @@ import pytest
 import automl
 from scripts.harness import AUTOML, descendants, on_ray, path_with, trials, wait_for, write_space
 
+# With a trial count, a search does not stop for lack of gain.
+ENDLESS = ("--time-budget", "10m", "--max-trials", 100_000)
+
 
 def alive(pids):
     everyone = psutil.process_iter(["status"])
@@ -56,7 +59,7 @@ def test_a_grid_that_only_hangs_is_given_up_even_with_one_worker(sweep, tmp_path
     "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
 )
 def test_a_signal_to_the_process_group_saves_the_best_model(number, sweep, tmp_path, temporary):
-    process = sweep("--workers", 2, "--time-budget", "10m")
+    process = sweep("--workers", 2, *ENDLESS)
     wait_for(lambda: on_ray(trials(tmp_path / "run"), process.pid), "a trial on Ray")
     family = descendants(process.pid)
     os.killpg(process.pid, number)
@@ -126,7 +129,7 @@ def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(
     sweep, start, tmp_path
 ):
     run = tmp_path / "run"
-    process = sweep("--workers", 1, "--time-budget", "10m")
+    process = sweep("--workers", 1, *ENDLESS)
     wait_for(lambda: len(trials(run)) >= 2, "two trials")
     process.send_signal(signal.SIGSTOP)
     rival, board = start("resume", "run"), start("leaderboard", "run", "--format", "json")
@@ -148,7 +151,7 @@ def test_a_running_sweep_can_be_read_but_not_written_and_resumes_after_a_kill(
 
 
 def test_a_killed_sweep_leaves_no_process_and_no_file(sweep, tmp_path, temporary):
-    process = sweep("--workers", 2, "--time-budget", "10m")
+    process = sweep("--workers", 2, *ENDLESS)
     wait_for(lambda: "raylet" in str(descendants(process.pid)), "Ray's start")
     family = descendants(process.pid)
     process.kill()
