@@ -31,11 +31,13 @@ _STANDARD_ERRORS, _SHARE_OF_ERROR, _SHARE_OF_GAIN = 3.0, 0.2, 0.3
 _LIFETIME_SECONDS = 30 * 365.25 * 86400
 
 _ENTITY = re.compile(
-    r"patient|subject|participant|person|customer|client|user|member|account|student|employee"
-    r"|household|speaker|player|animal|device|machine|sensor|session|serial|(^|_)(mrn|pid|uid)$",
+    r"(patient|subject|participant|person|customer|client|user|member|account|student|employee"
+    r"|household|speaker|player|animal|device|machine|sensor|session|serial|(^|_)(mrn|pid|uid))"
+    r"[\W_]*(id|key|no|nr|num|number|name|code)?\W*$",
     re.IGNORECASE,
 )
-_PLACE = re.compile(r"zip|post", re.IGNORECASE)
+# Keys into a fixed list, to which new rows bring no new values.
+_LOOKUP = re.compile(r"zip|postal|postcode|type|categor|status|region|country|city", re.IGNORECASE)
 _BIRTH = re.compile(r"birth|born|dob|bday|geburt|naissance|nacimiento|nasc", re.IGNORECASE)
 _TIME = re.compile(r"time|date|epoch|(^|_)(ts|at)$", re.IGNORECASE)
 
@@ -131,7 +133,7 @@ class SplitCheck:
             if column.type == "category":
                 # Not by its codes: rare labels share one.
                 levels = len(factorize(take(self.table[name], evidence.rows))[1])
-                may_group = levels >= (_MIN_KEYS if _named_like_entity(name) else _MIN_GROUPS)
+                may_group = levels >= (_MIN_KEYS if _ENTITY.search(name) else _MIN_GROUPS)
             else:
                 may_group = column.type == "number" and _acts_as_label(name, values, evidence.y)
             if may_group:
@@ -149,7 +151,7 @@ class SplitCheck:
         if _named_like_entity(name):
             return True
         labels = factorize(take(self.table[name], self.evidence.rows))[1]
-        numbered = matches(labels, r"^[^.]*\d[^.]*$").all() and not _PLACE.search(name)
+        numbered = matches(labels, r"^[^.]*\d[^.]*$").all() and not _LOOKUP.search(name)
         return bool(numbered and len(sizes) >= _MANY_GROUPS and sizes.mean() <= 50)
 
     def _compare(self, split: Split, encoded: Split | None) -> Split | None:
@@ -202,7 +204,7 @@ def _clearest(splits: Iterable[Split | None]) -> Split | None:
 
 
 def _named_like_entity(name: str) -> bool:
-    return bool(named_like_key(name) or _ENTITY.search(name)) and not _PLACE.search(name)
+    return bool(_ENTITY.search(name) or (named_like_key(name) and not _LOOKUP.search(name)))
 
 
 def _acts_as_label(name: str, values: np.ndarray, y: np.ndarray) -> bool:
@@ -210,7 +212,7 @@ def _acts_as_label(name: str, values: np.ndarray, y: np.ndarray) -> bool:
     if len(pd.unique(values)) < _MIN_GROUPS:
         return False
     codes = np.unique(values, return_inverse=True)[1]
-    if _ENTITY.fullmatch(re.sub(r"(?i)[\W_]*(no|nr|num|number)?\W*$", "", name)):
+    if _ENTITY.fullmatch(name):
         return True
     exact = explained(codes, y)
     return exact > 0.05 and explained(codes // 4, y) < 0.6 * exact

@@ -135,3 +135,11 @@ def test_rows_that_repeat_by_nature_stay(prepared):
 def test_a_test_table_that_is_the_training_table_is_refused(prepared, honest):
     with pytest.raises(automl.AutoMLError, match="holds the training rows"):
         prepared(honest, test=honest)
+
+
+@pytest.mark.parametrize("name", ["customer_segment", "device_type", "category_id", "region_id"])
+def test_a_category_is_no_entity_whatever_its_name_holds(prepared, name):
+    rng, table = np.random.default_rng(0), orders().drop(columns="placed")
+    level = rng.integers(0, 24, len(table))
+    table = table.assign(**{name: level, "y": table["y"] + 3 * rng.normal(size=24)[level]})
+    assert not chosen(prepared(table, types={name: "category"}))
