@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -133,6 +133,8 @@ class Family:
     needs: tuple[str, ...] = ()
     # Whether it honours monotone constraints.
     monotone: bool = False
+    # How its predictions go on beyond the range of the training rows.
+    extrapolation: Literal["constant", "linear", "curved"] = "constant"
     # Whether it takes n-grams as they are; other families get a score for the text instead.
     reads_text: bool = False
     # Whether it looks at the columns at all; if not, a big table's rows are not copied for it.

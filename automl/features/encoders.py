@@ -183,6 +183,7 @@ _PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "minute": lambda moments: _minutes(moments) % 60,
 }
 _PERIODS = {"weekday": 7, "day of year": 365.25, "hour": 24}
+_CYCLE_DAYS = {"month": 365, "day": 30, "weekday": 7, "day of year": 365, "hour": 1, "minute": 0}
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,12 @@ class DateEncoder(ColumnEncoder):
     def suffixes(self) -> list[str]:
         cycles = [f"{p} {wave}" for p in self.parts if p in _PERIODS for wave in ("sin", "cos")]
         return ["", *(f" ({name})" for name in self.parts + cycles)]
+
+    @property
+    def unrepeated(self) -> list[int]:
+        """The outputs that belong to a cycle which the training dates cover less than twice."""
+        parts = self.parts + [part for part in self.parts if part in _PERIODS for _ in range(2)]
+        return [i for i, part in enumerate(parts, 1) if self.days + 1 < 2 * _CYCLE_DAYS[part]]
 
     def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
         moments = _on_the_clock(column.parse(cells, locale))

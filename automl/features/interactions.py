@@ -1,7 +1,8 @@
-"""Pipeline steps: column selection, arithmetic features and a score for free text."""
+"""Pipeline steps: column selection, caps, arithmetic features and a score for free text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -30,6 +31,22 @@ class Selection(Step):
     def apply(self, x: Features) -> Features:
         values = x.values.take(self.columns, axis=1)
         return replace(x, values=values, levels=x.levels[self.columns])
+
+
+@dataclass
+class Cap(Step):
+    """Lowers each column's values to its limit, which is infinite for most."""
+
+    limits: np.ndarray
+
+    @classmethod
+    def fit(cls, x: Features, columns: Sequence[int]) -> Self:
+        limits = np.full(len(x.levels), np.inf, np.float32)
+        limits[columns] = np.nan_to_num(np.fmax.reduce(x.values[:, columns]))
+        return cls(limits)
+
+    def apply(self, x: Features) -> Features:
+        return replace(x, values=np.minimum(x.values, self.limits))
 
 
 @dataclass

@@ -85,6 +85,12 @@ class TableEncoder(Component):
         return np.array([len(encoder.suffixes) for encoder in self.encoders], int)
 
     @cached_property
+    def dates(self) -> dict[int, DateEncoder]:
+        """The encoders of date columns, by where each one's first output stands."""
+        placed = zip(self.first_outputs.tolist(), self.encoders, strict=True)
+        return {first: encoder for first, encoder in placed if isinstance(encoder, DateEncoder)}
+
+    @cached_property
     def first_outputs(self) -> np.ndarray:
         """Where each column's own value stands, before the features derived from it."""
         return np.cumsum(self.widths) - self.widths

@@ -24,6 +24,7 @@ CLASSES: dict[str, tuple[int, str]] = {
     # Features
     "pipeline": (1, "families.tabular.pipeline:Pipeline"),
     "design_matrix": (1, "features.design:Design"),
+    "column_cap": (1, "features.interactions:Cap"),
     "column_selector": (1, "features.interactions:Selection"),
     "arithmetic_features": (1, "features.interactions:Crosses"),
     "text_score": (1, "features.interactions:TextScore"),

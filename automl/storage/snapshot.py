@@ -26,7 +26,7 @@ from automl.storage.folder import RunFolder, RunInfo
 from automl.tasks import Plan, Task
 from automl.tasks.dataset import encode, inspect
 from automl.tasks.planning import plan_task, task_of
-from automl.tasks.tabular import Tabular
+from automl.tasks.tabular import HOLDOUT_FROM_ROWS, Tabular, shuffled_folds
 
 _KEY = b"automl"
 # A column of Python objects may mix types, so each cell is stored as text behind a letter.
@@ -116,7 +116,11 @@ def _task_of_format_1(folder: RunFolder, table: pd.DataFrame, settings: Settings
     seen = inspect(table, options, known=stored[0].schema.columns if stored else ())
     if stored:
         seen = replace(seen, encoder=stored[0], target=stored[1] or seen.target)
-    return task_of(encode(table, options, replace(seen, test=settings.test)), settings, stored[2:])
+    dataset = encode(table, options, replace(seen, test=settings.test))
+    if settings.time_column and not settings.folds and len(dataset.y) < HOLDOUT_FROM_ROWS:
+        # It had as many forward folds as shuffled ones.
+        settings = settings.model_copy(update={"folds": shuffled_folds(len(dataset.y))})
+    return task_of(dataset, settings, stored[2:])
 
 
 def _fits_its_trials(folder: RunFolder, task: Task, trust: bool) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -22,6 +23,8 @@ from automl.tasks.splits import Splits, StoredSplits, halved, plan_splits
 # Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
 HOLDOUT_FROM_ROWS = 100_000
 MAX_HOLDOUT_ROWS = 100_000
+# More forward folds are shorter, so they test only the near future and flatter a drifting target.
+_FORWARD_FOLDS = 3
 _MAX_ADDED_CELLS = 50_000_000
 _MEMO_UP_TO_ROWS = 1_000_000
 
@@ -166,11 +169,23 @@ class Tabular(Task):
             self.monotone,
             config.features,
         )
+        if self.dataset.roles.times is not None:
+            fold = self._for_later_rows(fold, family)
         if fold.y.min() == fold.y.max():
             # No learner takes a single class, and none could do better than the constant.
             return baseline.fit(fold, {})
         memo = self._memos.setdefault((fit, len(rows)), {}) if len(rows) < _MEMO_UP_TO_ROWS else {}
         return pipeline.fit_pipeline(family, fold, config.model, memo)
+
+    def _for_later_rows(self, fold: Fold, family: Family) -> Fold:
+        """Keep a learner from carrying drift on into the future, other than as a straight line."""
+        dates = self.dataset.encoder.dates
+        if family.extrapolation == "constant":
+            return fold
+        # A cycle that was seen less than twice cannot be told from drift.
+        cycles = [first + i for first, encoder in dates.items() for i in encoder.unrepeated]
+        capped = list(dates) if family.extrapolation == "curved" else []
+        return replace(fold, left_out=cycles, capped=capped)
 
     def _sample(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """Random rows, with at least one of every class."""
@@ -190,14 +205,18 @@ class Tabular(Task):
         return pd.DataFrame(table | columns).sort_values("row", ignore_index=True)
 
 
+def shuffled_folds(rows: int) -> int:
+    return 8 if rows < 2500 else 5
+
+
 def _plan_folds(dataset: Dataset, settings: Settings) -> tuple[Splits, Splits | None]:
     """The folds, and their halves if a trial may be validated on those."""
     rows, holdout = len(dataset.y), None
     if rows >= HOLDOUT_FROM_ROWS and settings.folds is None:
         holdout = min(rows // 10, MAX_HOLDOUT_ROWS)
-    splits = plan_splits(
-        dataset, settings.folds or (8 if rows < 2500 else 5), settings.seed, holdout
-    )
+    forward = dataset.roles.times is not None and not holdout
+    folds = _FORWARD_FOLDS if forward else shuffled_folds(rows)
+    splits = plan_splits(dataset, settings.folds or folds, settings.seed, holdout)
     may_halve = not (settings.folds or settings.fold_column or holdout or splits.refits)
     return splits, halved(splits, dataset, settings.seed) if may_halve else None
 

@@ -141,7 +141,7 @@ def sweep(out):
         folds=2, workers=2, max_trials=2, out=out,
     )
     assert state() == before
-    assert all(not e.worker.endswith(f":{os.getpid()}") for e in run.entries if e.number)
+    assert all(not e.worker.endswith(f":{os.getpid()}") for e in run.records if e.number)
 
 sweep("first")
 assert "ray" not in sys.modules

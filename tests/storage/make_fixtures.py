@@ -109,6 +109,9 @@ def further_jobs():
     ]:
         table = tables.labelled(kind, 90)
         yield name, table[:80], table[80:], quick | {"space": space}
+    table = tables.with_dates_and_text(tables.labelled("regression", 130)).sort_values("joined")
+    options = {"time_column": "joined", "space": {"kernel_ridge": tables.SMALL["kernel_ridge"]}}
+    yield "forward", table[:120], table[120:], {"target": "y"} | options
     history, future = tables.split_sales(tables.sales(52))  # a public holiday is among the steps
     for name, options in [
         ("holidays", {"holidays": "US", "families": ["naive", "drift", "regression"]}),

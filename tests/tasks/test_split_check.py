@@ -143,3 +143,27 @@ def test_a_category_is_no_entity_whatever_its_name_holds(prepared, name):
     level = rng.integers(0, 24, len(table))
     table = table.assign(**{name: level, "y": table["y"] + 3 * rng.normal(size=24)[level]})
     assert not chosen(prepared(table, types={name: "category"}))
+
+
+def error_on_next_half_year(folder, level, family):
+    rng = np.random.default_rng(0)
+    day = rng.integers(0, len(level), 3000)
+    days = pd.date_range("2022-01-01", periods=len(level))[day]
+    table = pd.DataFrame({"date": days, "y": level[day] + rng.normal(size=3000)})
+    later = day >= len(level) - 180
+    options = {"families": [family], "max_trials": 1, "workers": 1, "out": folder / "run"}
+    run = automl.sweep(table[~later], target="y", time_column="date", **options)
+    return np.sqrt(np.mean((run.model.predict(table[later]) - table["y"][later]) ** 2))
+
+
+@pytest.mark.parametrize("family", ["linear", "neural_network", "kernel_ridge"])
+def test_a_single_years_rise_is_not_taken_for_a_season(tmp_path, family):
+    # The level stops rising. A straight line through the rise is then off by 18 / sqrt(3) = 10.4.
+    error = error_on_next_half_year(tmp_path, np.minimum(np.arange(545), 365) / 10, family)
+    assert error < (12 if family == "linear" else 3)
+
+
+@pytest.mark.parametrize(("family", "days"), [("linear", 1280), ("lightgbm", 780)])
+def test_real_seasons_are_still_learned(tmp_path, family, days):
+    season = 10 * np.sin(np.arange(days) * 2 * np.pi / 365.25)
+    assert error_on_next_half_year(tmp_path, season, family) < 2.5

@@ -1,5 +1,6 @@
 """The families for classification and regression, and the fold that each one learns from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +26,8 @@ class Fold:
     threads: int = 1
     monotone: np.ndarray | None = None
     feature_params: FeatureParams = field(default_factory=FeatureParams)
+    left_out: Sequence[int] = ()  # columns that the learner is not to see
+    capped: Sequence[int] = ()  # columns that count as their training maximum when above it
 
     def targets(self) -> np.ndarray:
         """The target as a matrix that looks like perfect predictions."""

@@ -167,4 +167,6 @@ def scale_to_budget(shape: Shape, params: Params, speed_up: float) -> Params:
     return {**params, "max_rows": max(int(round(rows, -2)), MIN_SAMPLE_ROWS)}
 
 
-KERNEL_RIDGE_FAMILY = Family(fit, seconds, scale_to_budget=scale_to_budget, patience=1)
+KERNEL_RIDGE_FAMILY = Family(
+    fit, seconds, scale_to_budget=scale_to_budget, patience=1, extrapolation="curved"
+)

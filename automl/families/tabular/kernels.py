@@ -179,4 +179,4 @@ def seconds(shape: Shape, config: TrialConfig) -> float:
     return 0.01 + solving + (rows + shape.rows / 4) * rows * (3e-9 + shape.columns * 1e-10)
 
 
-SVM_FAMILY = Family(fit, seconds)
+SVM_FAMILY = Family(fit, seconds, extrapolation="curved")

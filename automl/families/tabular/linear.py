@@ -106,4 +106,4 @@ def seconds(shape: Shape, config: TrialConfig) -> float:
     return 0.01 + cells * 3e-8 * slowness * shape.outputs**0.6
 
 
-LINEAR_FAMILY = Family(fit, seconds, reads_text=True)
+LINEAR_FAMILY = Family(fit, seconds, reads_text=True, extrapolation="linear")

@@ -269,4 +269,4 @@ def seconds(shape: Shape, config: TrialConfig) -> float:
     return steps * (1.5e-4 + weights * (batch_size(shape.rows) + 1.5 * width) * 1e-10)
 
 
-NEURAL_NETWORK_FAMILY = Family(fit, seconds, patience=3, stoppable=True)
+NEURAL_NETWORK_FAMILY = Family(fit, seconds, patience=3, stoppable=True, extrapolation="curved")

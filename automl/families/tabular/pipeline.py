@@ -98,6 +98,7 @@ def _add_features(family: Family, fold: Fold, memo: Memo) -> tuple[Fold, list[St
         return memo[key]
 
     def best(columns: np.ndarray, count: int) -> np.ndarray:
+        columns = columns[~np.isin(columns, plain.left_out)]
         if len(columns) <= count:
             return columns
         ranking = remembered("ranking", rank_columns)
@@ -113,6 +114,8 @@ def _add_features(family: Family, fold: Fold, memo: Memo) -> tuple[Fold, list[St
         fold = replace(fold, x=x, valid=valid)
         steps.append(step)
 
+    if plain.capped:
+        add(interactions.Cap.fit(plain.x, plain.capped))
     if fold.x.text is not None and not family.reads_text:
         add(*remembered("text", interactions.fit_text_score))
     encoded: list[Group] = []
@@ -130,8 +133,7 @@ def _add_features(family: Family, fold: Fold, memo: Memo) -> tuple[Fold, list[St
         columns = best(crossable_columns(plain.x), interactions.MAX_CROSSED_COLUMNS)
         if len(columns) > 1:
             add(interactions.draw_crosses(columns, wanted.crosses, fold.seed))
-    if 0 < wanted.top_columns < width:
-        kept = np.sort(best(np.arange(width), wanted.top_columns))
+    if len(kept := np.sort(best(np.arange(width), wanted.top_columns or width))) < width:
         add(interactions.Selection(np.append(kept, np.flatnonzero(~fold.x.in_group("original")))))
     return fold, steps
 
