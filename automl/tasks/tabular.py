@@ -23,8 +23,8 @@ from automl.tasks.splits import Splits, StoredSplits, halved, plan_splits
 # Beyond this many rows a holdout is as sure as folds, at a fraction of the cost.
 HOLDOUT_FROM_ROWS = 100_000
 MAX_HOLDOUT_ROWS = 100_000
-# More forward folds are shorter, so they test only the near future and flatter a drifting target.
-_FORWARD_FOLDS = 3
+# More would test only the near future and flatter a drifting target; fewer pick worse models.
+_FORWARD_FOLDS = 5
 _MAX_ADDED_CELLS = 50_000_000
 _MEMO_UP_TO_ROWS = 1_000_000
 
@@ -214,8 +214,7 @@ def _plan_folds(dataset: Dataset, settings: Settings) -> tuple[Splits, Splits | 
     rows, holdout = len(dataset.y), None
     if rows >= HOLDOUT_FROM_ROWS and settings.folds is None:
         holdout = min(rows // 10, MAX_HOLDOUT_ROWS)
-    forward = dataset.roles.times is not None and not holdout
-    folds = _FORWARD_FOLDS if forward else shuffled_folds(rows)
+    folds = shuffled_folds(rows) if dataset.roles.times is None else _FORWARD_FOLDS
     splits = plan_splits(dataset, settings.folds or folds, settings.seed, holdout)
     may_halve = not (settings.folds or settings.fold_column or holdout or splits.refits)
     return splits, halved(splits, dataset, settings.seed) if may_halve else None
