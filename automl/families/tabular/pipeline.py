@@ -123,7 +123,7 @@ def _add_features(family: Family, fold: Fold, memo: Memo) -> tuple[Fold, list[St
         encoded += [(int(j),) for j in best(encodable_categories(plain.x), MAX_ENCODED_CATEGORIES)]
     if wanted.category_pairs:
         columns = best(discrete_columns(plain.x), MAX_COMBINED_COLUMNS)
-        found = remembered("groups", partial(find_groups, columns=columns))
+        found = remembered(f"groups of {columns.tolist()}", partial(find_groups, columns=columns))
         encoded += found[: wanted.category_pairs]
     if encoded:
         add(*fit_group_means(plain, encoded))
