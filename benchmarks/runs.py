@@ -51,7 +51,7 @@ class Run:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         with tempfile.TemporaryDirectory() as scratch, self.log.open("w") as log:
-            job = self._prepare(Path(scratch), python, budget)
+            job = self.prepare(Path(scratch), python, budget)
             command = [*wrap, sys.executable, "-m", "benchmarks.timed_run", scratch]
             if subprocess.run(command, cwd=PROJECT, stdout=log, stderr=log).returncode:
                 return
@@ -65,7 +65,7 @@ class Run:
             partial.write_text(json.dumps(json.loads(job.figures.read_text()) | {"budget": budget}))
             partial.replace(self.folder / "figures.json")
 
-    def _prepare(self, folder: Path, python: str, budget: float | None) -> Job:
+    def prepare(self, folder: Path, python: str, budget: float | None) -> Job:
         data, system = self.case.data, self.entrant.system
         job = Job(
             folder=folder,
@@ -82,6 +82,8 @@ class Run:
             covariates=data.covariates,
         )
         job.write()
+        # A copy keeps the project off the import path, where `datasets` would pass for the library.
+        shutil.copytree(PROJECT / "benchmarks/systems", folder / "systems", dirs_exist_ok=True)
         train, test = self.case.tables
         train.to_parquet(job.train, index=False)
         test.drop(columns=data.target).to_parquet(job.rows, index=False)

@@ -2,6 +2,7 @@
 
 latency   one row over HTTP against the same row in this process
 start-up  `automl predict` on one row against `import pandas, lightgbm`
+batch     `automl predict` on DATA's rows repeated to --rows, against pandas' reading and writing
 memory    the peak of `automl predict` on DATA's rows repeated to --rows
 load      --connections callers for --seconds, with the model replaced by --other halfway
 """
@@ -97,12 +98,25 @@ def start_up(args: argparse.Namespace, scratch: Path) -> str:
     return f"Median: {bare:.2f} s to import, {ours:.2f} s to predict ({ours / bare:.2f} times)"
 
 
-def memory(args: argparse.Namespace, scratch: Path) -> str:
+def repeated(args: argparse.Namespace, scratch: Path) -> Path:
     header, *lines = args.data.read_bytes().splitlines()
     with (big := scratch / "big.csv").open("wb") as file:
         file.write(header + b"\n")
         for start in range(0, args.rows, len(lines)):
             file.write(b"\n".join([*lines[: args.rows - start], b""]))
+    return big
+
+
+def batch(args: argparse.Namespace, scratch: Path) -> str:
+    big, out = repeated(args, scratch), scratch / "out.csv"
+    copy = "import pandas, sys; pandas.read_csv(sys.argv[1]).to_csv(sys.argv[2], index=False)"
+    bare = wall_seconds([sys.executable, "-c", copy, big, out])
+    ours = wall_seconds([AUTOML, "predict", args.model, big, "--out", out, "--quiet"])
+    return f"{bare:.1f} s for pandas, {ours:.1f} s to predict ({ours / bare:.2f} times)"
+
+
+def memory(args: argparse.Namespace, scratch: Path) -> str:
+    big = repeated(args, scratch)
     used = usage([AUTOML, "predict", args.model, big, "--out", scratch / "out.csv", "--quiet"])
     with (scratch / "out.csv").open("rb") as file:
         scored = sum(1 for _ in file) - 1
@@ -139,7 +153,7 @@ def load(args: argparse.Namespace, scratch: Path) -> str:
     )
 
 
-CHECKS = {"latency": latency, "start-up": start_up, "memory": memory, "load": load}
+CHECKS = {"latency": latency, "start-up": start_up, "batch": batch, "memory": memory, "load": load}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

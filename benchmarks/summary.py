@@ -26,7 +26,6 @@ def measure(run: Run) -> dict[str, Any]:
         "system": str(run.entrant),
         "ours": run.entrant.name == OURS,
         "loss": losses.loss_of(run.case, predictions),
-        "rows_per_second": len(predictions) / figures["predict_seconds"],
     }
     if (score := figures.pop("reported_score", None)) is not None:
         figures["reported_loss"] = 1 - score if data.kind == "binary" else score
@@ -95,7 +94,6 @@ def costs(results: pd.DataFrame) -> pd.DataFrame:
         "late runs": ("late", "sum"),
         "one row ms": ("one_row_ms", "median"),
         "batch s": ("predict_seconds", "median"),
-        "rows per s": ("rows_per_second", "median"),
         "model MB": ("megabytes", "median"),
         "version": ("version", lambda versions: ", ".join(versions.unique())),
     }

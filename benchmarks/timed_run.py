@@ -5,7 +5,6 @@ The clock runs in here, so time that the wrapper spends waiting is not counted.
 
 import contextlib
 import json
-import shutil
 import subprocess
 import sys
 import time
@@ -39,8 +38,6 @@ def run_step(job: Job, step: str) -> float:
 
 def main(folder: str) -> None:
     job = Job.read(Path(folder))
-    # A copy keeps the project off the import path, where its `datasets` would pass for the library.
-    shutil.copytree(Path(__file__).parent / "systems", job.folder / "systems")
     fit_seconds = run_step(job, "fit")
     run_step(job, "predict")
     figures = json.loads(job.figures.read_text())

@@ -3,9 +3,11 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from llvmlite import binding
 
 import automl
 from automl.cli import main
+from automl.compiled.jit import processor
 from automl.io.read import read_table
 from automl.settings import ColumnOptions, ReadOptions
 from automl.tasks.dataset import prepare
@@ -86,3 +88,14 @@ def honest():
     )
     signal = (table["size"] - 50) / 10 + (table["colour"] == "red") + rng.normal(size=rows)
     return table.assign(y=np.where(signal > 0.5, "won", "lost"))
+
+
+@pytest.fixture(params=["all", "avx512", "avx"], ids=["this processor", "AVX2", "128 bits"])
+def each_processor(request, monkeypatch):
+    """Kernels are compiled without the instructions whose names start like the parameter."""
+    features = binding.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(request.param)})
+    monkeypatch.setattr(binding, "get_host_cpu_features", lambda: features)
+    processor.cache_clear()
+    yield
+    processor.cache_clear()

@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from automl.cli.options import add_options, add_trust, given, import_lightgbm_alone
+from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import print_table, show, warn
 from automl.errors import SettingsError, printable, require_extra
 from automl.settings import ExportOptions, RetrainOptions, ServeOptions
@@ -19,9 +19,6 @@ def run_export(args: argparse.Namespace) -> None:
     from automl.deploy.export import export_model
 
     options = given(args, ExportOptions)
-    # Fitting needs every learner's library loaded, to limit its threads.
-    if not options.keys() & {"refit", "model"}:
-        import_lightgbm_alone(args.trust)
     for line in export_model(args.source, trust=args.trust, **options):
         print(printable(line))
 
@@ -39,7 +36,6 @@ def run_serve(args: argparse.Namespace) -> None:
 
     from automl.deploy.serve import serve
 
-    import_lightgbm_alone(args.trust)
     serve(args.model, options, args.trust, warn)
 
 

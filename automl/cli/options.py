@@ -1,9 +1,7 @@
 """Makes flags of a group of options, and prepares a command's imports."""
 
 import argparse
-import importlib
 import inspect
-import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -57,17 +55,3 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust", action="store_true", help="allow custom estimators and metrics, which run code"
     )
-
-
-def import_lightgbm_alone(trust: bool = False) -> None:
-    """LightGBM imports scikit-learn if it can, which takes longer than all the rest.
-
-    Only its own scikit-learn estimators need that, and only a trusted model can hold one.
-    """
-    if trust or "sklearn" in sys.modules:
-        return
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-    try:
-        importlib.import_module("lightgbm")
-    finally:
-        del sys.modules["sklearn"]

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from automl.cli.options import add_options, add_trust, given, import_lightgbm_alone
+from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import print_json, print_table, warn
 from automl.errors import SettingsError, printable
 from automl.settings import EvaluateOptions, HistoryOptions, PredictOptions
@@ -41,13 +41,12 @@ def run_predict(args: argparse.Namespace) -> None:
 
     options = given(args, PredictOptions)
     check_output(args.out, args.model, args.data, options.get("history"), kind="table")
-    import_lightgbm_alone(args.trust)
     model = load_model(args.model, args.trust)
     scorer = Scorer(model, options, args.explain)
     with ExitStack() as stack:
         pieces: Any = scorer.pieces(args.data, lambda message: warn(f"Warning: {message}"))
         stack.enter_context(closing(pieces))
-        scored: Any = map(scorer, pieces)
+        scored: Any = stack.enter_context(closing(scorer.overlapped(pieces)))  # type: ignore[type-var]
         if args.address:
             # Or Ray would answer SIGTERM with a stack dump.
             os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
@@ -83,7 +82,6 @@ def run_future(args: argparse.Namespace) -> None:
 
     options = given(args, HistoryOptions)
     check_output(args.out, args.model, options.get("history"), kind="table")
-    import_lightgbm_alone()
     model = load_model(args.model)
     if not isinstance(model, Forecaster):
         raise SettingsError(
@@ -115,7 +113,6 @@ def run_evaluate(args: argparse.Namespace) -> None:
     flat = args.format == "json" and not (args.intervals or args.against)
     if flat and not args.out:
         options["resamples"] = 0
-    import_lightgbm_alone(args.trust)
     result = evaluate(args.model, args.data, args.against, trust=args.trust, **options)
     for message in result.warnings:
         warn(f"Warning: {message}")

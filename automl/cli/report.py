@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from automl.cli.options import add_options, add_trust, given, import_lightgbm_alone
+from automl.cli.options import add_options, add_trust, given
 from automl.cli.output import encodable, print_json, print_table
 from automl.settings import ColumnOptions, ReportOptions
 
@@ -83,7 +83,6 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_report(args: argparse.Namespace) -> None:
-    import_lightgbm_alone(args.trust)
     from automl.report.sweep import write_report
 
     print(write_report(args.folder, trust=args.trust, **given(args, ReportOptions)))

@@ -27,7 +27,7 @@ from automl.schema.columns import Column
 from automl.storage.archive import components_in
 from automl.storage.run import Run
 
-_ONLY_FOR_SWEEPS = {"optuna", "plotly", "ray"}
+_ONLY_FOR_SWEEPS = {"lightgbm", "optuna", "plotly", "ray"}
 _TRUSTED_FILE = "trusted.automl"
 _OUTPUT_TYPES = {"b": "boolean", "i": "long", "f": "double", "M": "datetime"}
 _STATUS = {"ok": "FINISHED", "failed": "FAILED"}

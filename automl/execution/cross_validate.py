@@ -234,8 +234,8 @@ class CrossValidation:
         chosen = zip(folds, self.stage_by_fold.tolist(), strict=True)
         return np.concatenate([fit.predictions(index, fold) for (fit, fold), index in chosen])
 
-    def predictors(self) -> list[Predictor]:
-        return [fit.at(self.best_stage).freeze() for fit in self.fits]
+    def predictors(self, only_last: bool = False) -> list[Predictor]:
+        return [fit.at(self.best_stage).freeze() for fit in self.fits[-only_last:]]
 
 
 @functools.cache
@@ -300,12 +300,14 @@ def _train(
     record.refit_seconds = cv.seconds_to_best_stage * _refit_cost(task.shape, trial)
     record.loss = task.surrogate().total(predictions)
     record.record_scores(task.scores(predictions), task.metric.name)
-    predictors = cv.predictors()
-    record.predict_ms = _latency_ms(task, predictors[0]) * (1 if task.refits else len(predictors))
+    predictors = cv.predictors(only_last=task.refits)
+    record.predict_ms = _latency_ms(task, predictors[0]) * len(predictors)
+    record.row_nanoseconds = sum(predictor.nanoseconds for predictor in predictors)
     result.predictions = predictions.astype(np.float32 if predictions.shape[1] > 1 else float)
     archive = io.BytesIO()
-    write_archive(archive, {"predictors": predictors[-1:] if task.refits else predictors})
+    write_archive(archive, {"predictors": predictors})
     result.models = archive.getvalue()
+    record.model_bytes = len(result.models)
 
 
 def _refit_cost(shape: Any, trial: TrialSpec) -> float:

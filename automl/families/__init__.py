@@ -35,6 +35,16 @@ class Predictor(Component):
     def keeps_training_rows(self) -> bool:
         return False
 
+    @property
+    def reads_text(self) -> bool:
+        """Whether it takes the n-grams of free text."""
+        return False
+
+    @property
+    def nanoseconds(self) -> float:
+        """A rough time for one row of a large batch, on one core, from the model's size alone."""
+        return 0.0
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -1,19 +1,35 @@
 """The design matrix: scaled and one-hot inputs, for learners that take no NaN or categories."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from automl.compiled import by_column
+from automl.compiled.jit import kernel
+from automl.compiled.layers import tile_rows, untiled
 from automl.features.matrix import Features
 from automl.storage.archive import Component
+
+if TYPE_CHECKING:
+    from automl.compiled.ir import Array, Builder, Value
 
 MAX_ONE_HOT_LEVELS = 48
 MAX_RAMPS = 256
 SOFT_LIMIT = 3.0
 _SAMPLE_ROWS = 10_000
 _BLOCK_CELLS = 2**21
+
+
+class DesignColumns(NamedTuple):
+    """A design, checked and laid out for `design_tile`."""
+
+    sources: np.ndarray
+    constants: np.ndarray  # for each column, a shift, a factor and a bend
+    ends: np.ndarray  # of the four blocks
+    needed: int  # the input's width
 
 
 @dataclass
@@ -56,48 +72,112 @@ class Design(Component):
         )
         ramps = min(ramps, MAX_RAMPS // max(1, len(numbers)))
         if ramps > 1 and len(numbers):
-            design._place_ramps(design._scaled(sample, np.float64), ramps)
+            return design._with_ramps(design.apply(sample)[:, : len(numbers)], ramps)
         return design
 
-    def _place_ramps(self, scaled: np.ndarray, ramps: int) -> None:
+    def _with_ramps(self, scaled: np.ndarray, ramps: int) -> Self:
         knots = np.quantile(scaled, np.linspace(0, 1, ramps + 1), axis=0, method="nearest").T
         widths = np.diff(knots, axis=1)
         useful = widths > 1e-3
         useful &= useful.sum(axis=1, keepdims=True) > 1
-        self.ramp_sources = np.nonzero(useful)[0]
-        self.ramp_starts, self.ramp_widths = knots[:, :-1][useful], widths[useful]
-
-    def _scaled(self, values: np.ndarray, dtype: type) -> np.ndarray:
-        scaled = (values[:, self.numbers] - self.centre) / self.spread
-        scaled[np.isnan(scaled)] = 0
-        if self.squash:
-            scaled /= np.sqrt(1 + np.square(scaled / self.soft_limit))
-        return scaled.astype(dtype, copy=False)
+        sources, starts = np.nonzero(useful)[0], knots[:, :-1][useful]
+        return replace(self, ramp_sources=sources, ramp_starts=starts, ramp_widths=widths[useful])
 
     @property
     def width(self) -> int:
         return len(self.numbers) + len(self.ramp_sources) + len(self.gappy) + len(self.hot_codes)
 
+    @property
+    def nanoseconds(self) -> float:
+        return 30 + 0.8 * len(self.numbers) + 0.25 * self.width
+
     def apply(self, values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
-        return in_blocks(lambda block: self._apply(block, dtype), values, self.width)
+        """The whole matrix, row-major."""
+
+        def rows(block: np.ndarray) -> np.ndarray:
+            tiles = self.tiles(block, dtype).swapaxes(1, 2).copy()
+            return tiles.reshape(len(tiles) * tile_rows(), self.width)[: len(block)]
+
+        return in_blocks(rows, values, 4 * self.width)
 
     def score(
-        self, function: Callable[[np.ndarray], np.ndarray], x: Features, cells_per_row: int
+        self, function: Callable[[np.ndarray], np.ndarray], x: Features, dtype: type
     ) -> np.ndarray:
-        """A row-wise function of the design matrix, which is never built whole."""
-        return in_blocks(lambda block: function(self.apply(block)), x.values, cells_per_row)
+        """A function from tiles to tiles, of a design matrix that is never built whole."""
 
-    def _apply(self, values: np.ndarray, dtype: type) -> np.ndarray:
-        scaled = self._scaled(values, dtype)
-        blocks = [scaled]
-        if len(self.ramp_sources):
-            risen = (scaled[:, self.ramp_sources] - self.ramp_starts) / self.ramp_widths
-            blocks.append(risen.clip(0, 1) - 0.5)
-        if len(self.gappy):
-            blocks.append(np.isnan(values[:, self.gappy]))
-        if len(self.hot_codes):
-            blocks.append(values[:, self.hot_sources] == self.hot_codes)
-        return np.concatenate(blocks, axis=1, dtype=dtype)
+        def scores(block: np.ndarray) -> np.ndarray:
+            return untiled(function(self.tiles(block, dtype)), len(block))
+
+        return in_blocks(scores, x.values, 2 * self.width).astype(np.float64, copy=False)
+
+    def tiles(self, values: np.ndarray, dtype: type) -> np.ndarray:
+        """The matrix as `automl.compiled.layers` takes it."""
+        sources, constants, ends, needed = self.columns
+        if values.shape[1] < needed:
+            raise ValueError(f"a design matrix reads {needed} columns, and got {values.shape[1]}")
+        x = by_column(values, rows := tile_rows())
+        out: np.ndarray = np.empty((x.shape[1] // rows, len(sources), rows), dtype)
+        _design(x, sources, constants, ends, np.empty((len(self.numbers), rows)), out)
+        return out
+
+    def reading(self, columns: np.ndarray) -> Self:
+        """The same design for a table that holds its column `j` as `columns[j]`."""
+        numbers, gappy, hot = columns[self.numbers], columns[self.gappy], columns[self.hot_sources]
+        return replace(self, numbers=numbers, gappy=gappy, hot_sources=hot)
+
+    @cached_property
+    def columns(self) -> DesignColumns:
+        blocks = self.numbers, self.ramp_sources, self.gappy, self.hot_sources
+        sources = np.concatenate(blocks).astype(np.int64)
+        ends = np.cumsum([len(block) for block in blocks], dtype=np.int64)
+        ramps_fit = self.ramp_sources.max(initial=-1) < len(self.numbers)
+        if sources.shape != (self.width,) or sources.min(initial=0) < 0 or not ramps_fit:
+            raise ValueError("a design matrix reads a column that does not exist")
+        constants = np.zeros((3, self.width))
+        constants[:2, : ends[0]] = self.centre, 1 / self.spread
+        constants[2] = self.squash / self.soft_limit**2
+        constants[:2, ends[0] : ends[1]] = self.ramp_starts, 1 / self.ramp_widths
+        constants[0, ends[2] :] = self.hot_codes
+        return DesignColumns(sources, constants.T.copy(), ends, int(sources.max(initial=-1)) + 1)
+
+
+def design_tile(
+    k: "Builder",
+    x: "Array",
+    row: "Value",
+    sources: "Array",
+    constants: "Array",
+    ends: "Array",
+    scaled: "Array",
+    out: "Array",
+) -> None:
+    """Writes the code that fills one tile, from `x[column, row]` on."""
+    rows = tile_rows()
+    for j in k.range(0, ends[0]):
+        value = x[sources[j]].vector(row, rows).astype(np.float64)
+        value = k.where(value.isnan(), 0, (value - constants[j, 0]) * constants[j, 1])
+        out[j, 0] = scaled[j, 0] = value / k.math("sqrt", value * value * constants[j, 2] + 1)
+    for j in k.range(ends[0], ends[1]):
+        risen = (scaled[sources[j]].vector(0, rows) - constants[j, 0]) * constants[j, 1]
+        out[j, 0] = risen.clip(0, 1) - 0.5
+    for j in k.range(ends[1], ends[2]):
+        out[j, 0] = x[sources[j]].vector(row, rows).isnan()
+    for j in k.range(ends[2], ends[3]):
+        out[j, 0] = x[sources[j]].vector(row, rows) == constants[j, 0]
+
+
+@kernel
+def _design(
+    k: "Builder",
+    x: "Array",
+    sources: "Array",
+    constants: "Array",
+    ends: "Array",
+    scaled: "Array",
+    out: "Array",
+) -> None:
+    for tile in k.range(0, out.shape[0]):
+        design_tile(k, x, tile * tile_rows(), sources, constants, ends, scaled, out[tile])
 
 
 def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +210,7 @@ def in_blocks(
     first = function(values[:rows])
     if len(values) <= rows:
         return first
-    result = np.empty((len(values), *first.shape[1:]), first.dtype)
+    result = np.empty_like(first, shape=(len(values), *first.shape[1:]))
     result[:rows] = first
     for start in range(rows, len(values), rows):
         result[start : start + rows] = function(values[start : start + rows])

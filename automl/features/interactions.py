@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from automl.features.matrix import Features
+from automl.features.matrix import ColumnGroup, Features
 from automl.storage.archive import Component
 
 if TYPE_CHECKING:
@@ -18,8 +18,29 @@ MAX_CROSSED_COLUMNS = 20
 
 
 class Step(Component):
+    @property
+    def nanoseconds(self) -> float:
+        """As for `Predictor.nanoseconds`."""
+        return 0.0
+
     def apply(self, x: Features) -> Features:
         raise NotImplementedError
+
+
+class Generator(Step):
+    """A step that adds columns, which it computes from the original ones alone."""
+
+    group: ClassVar[ColumnGroup]
+
+    @property
+    def width(self) -> int:
+        raise NotImplementedError
+
+    def generate(self, x: Features) -> np.ndarray:
+        raise NotImplementedError
+
+    def apply(self, x: Features) -> Features:
+        return x.with_columns(self.generate(x), self.group)
 
 
 @dataclass
@@ -50,30 +71,44 @@ class Cap(Step):
 
 
 @dataclass
-class Crosses(Step):
+class Crosses(Generator):
     """Adds, in float32, one block of columns for each of OPERATIONS; overflow becomes missing."""
 
     pairs: list[np.ndarray]  # for each operation, the left columns and the right columns
+    group = "arithmetic"
 
-    def apply(self, x: Features) -> Features:
-        with np.errstate(all="ignore"):
-            blocks = [
-                operation(x.values.take(left, axis=1), x.values.take(right, axis=1))
-                for operation, (left, right) in zip(OPERATIONS, self.pairs, strict=True)
-            ]
-        added = np.concatenate(blocks, axis=1)
+    @property
+    def width(self) -> int:
+        return sum(pairs.shape[1] for pairs in self.pairs)
+
+    @property
+    def nanoseconds(self) -> float:
+        return 1.0 * self.width
+
+    @np.errstate(all="ignore")
+    def generate(self, x: Features) -> np.ndarray:
+        columns, added, start = x.values.T, np.empty((self.width, len(x)), np.float32), 0
+        for operation, (left, right) in zip(OPERATIONS, self.pairs, strict=True):
+            operation(
+                columns[left], columns[right], out=added[start : (start := start + len(left))]
+            )
         added[np.isinf(added)] = np.nan
-        return x.with_columns(added, "arithmetic")
+        return added.T
 
 
 @dataclass
-class TextScore(Step):
+class TextScore(Generator):
     """Adds what a linear model makes of the n-grams, for learners that cannot take them."""
 
     weights: np.ndarray
+    group = "text score"
 
-    def apply(self, x: Features) -> Features:
-        return x.with_columns(x.text @ self.weights, "text score")
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    def generate(self, x: Features) -> np.ndarray:
+        return x.text @ self.weights
 
 
 def draw_crosses(columns: np.ndarray, count: int, seed: int) -> Crosses:

@@ -21,10 +21,12 @@ ColumnGroup = Literal["original", "text score", "target encodings", "arithmetic"
 class Features:
     """A feature matrix.
 
-    `values` is float32, row-major and free of infinities; NaN means missing. Column `j` is a
-    number where `levels[j]` is 0. Otherwise it holds a category's code, from 0 to `levels[j] - 1`
-    with the commonest first, and NaN for a missing one. `text` holds the TF-IDF weighted n-grams
-    of all free text. `added` names the group of each column that follows the original ones.
+    `values` is float32 and free of infinities; NaN means missing. Column `j` is a number where
+    `levels[j]` is 0. Otherwise it holds a category's code, from 0 to `levels[j] - 1` with the
+    commonest first, and NaN for a missing one. `text` holds the TF-IDF weighted n-grams of all
+    free text. `added` names the group of each column that follows the original ones.
+
+    Learners get `values` row-major. Fitted models predict faster from column-major ones.
     """
 
     values: np.ndarray
@@ -39,6 +41,10 @@ class Features:
         text = None if self.text is None else self.text[rows]
         return replace(self, values=self.values[rows], text=text)
 
+    def select(self, columns: np.ndarray | slice) -> "Features":
+        """Some of the columns, column-major."""
+        return Features(self.values.T[columns].T, self.levels[columns], self.text)
+
     def sample(self, max_rows: int) -> np.ndarray:
         """The values of up to `max_rows` evenly spaced rows."""
         return self.values[subsample(len(self), max_rows)]
@@ -48,6 +54,7 @@ class Features:
         return np.array(("original",) * (len(self.levels) - len(self.added)) + self.added) == group
 
     def with_columns(self, columns: np.ndarray, group: ColumnGroup) -> "Features":
-        values = np.concatenate([self.values, columns], axis=1, dtype=np.float32)
+        values = np.empty((len(self), len(self.levels) + columns.shape[1]), np.float32)
+        np.concatenate([self.values, columns], axis=1, out=values)
         levels = np.concatenate([self.levels, np.zeros(columns.shape[1], int)])
         return Features(values, levels, self.text, self.added + (group,) * columns.shape[1])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, combinations
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,9 @@ from automl.schema.columns import Column, Schema
 from automl.schema.locale import Locale
 from automl.settings import ReadOptions, Settings
 from automl.storage.archive import Component
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _BLOCK_CELLS = 4_000_000
 _MIN_BLOCK_ROWS = 50_000
@@ -124,17 +127,24 @@ class TableEncoder(Component):
         rows: np.ndarray | None = None,
     ) -> Features:
         """Encode the table, or only the rows at the sorted positions `rows`."""
-        values = self.values(table, options, rows)
+        return Features(self.values(table, options, rows), self.levels, self.ngrams(table, rows))
+
+    def ngrams(self, table: pd.DataFrame, rows: np.ndarray | None = None) -> "csr_matrix | None":
+        """`Features.text` alone."""
         ngrams = [
             encoder.ngrams.encode(texts(take(table[name], rows)))
             for name, encoder in self._named
             if isinstance(encoder, TextEncoder)
         ]
         text = side_by_side(ngrams) if ngrams else None
-        return Features(values, self.levels, text if text is not None and text.shape[1] else None)
+        return text if text is not None and text.shape[1] else None
 
     def values(
-        self, table: pd.DataFrame, options: ReadOptions | None, rows: np.ndarray | None = None
+        self,
+        table: pd.DataFrame,
+        options: ReadOptions | None,
+        rows: np.ndarray | None = None,
+        order: Literal["C", "F"] = "C",
     ) -> np.ndarray:
         """`Features.values` alone, a block of rows at a time so that little else is in memory."""
         locale = Locale(table, options)
@@ -143,8 +153,8 @@ class TableEncoder(Component):
             rows = None
         count = len(table) if rows is None else len(rows)
         if rows is None and count <= step:
-            return np.ascontiguousarray(self._block(table, locale))
-        values = np.empty((count, len(self.names)), np.float32)
+            return np.asarray(self._block(table, locale), order=order)
+        values = np.empty((count, len(self.names)), np.float32, order)
         for start in range(0, count, step):
             block = slice(start, start + step)
             values[block] = self._block(table.iloc[block if rows is None else rows[block]], locale)

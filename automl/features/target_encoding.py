@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from automl.features.interactions import Step, encoded_targets
+from automl.compiled.jit import kernel
+from automl.features.interactions import Generator, Step, encoded_targets
 from automl.features.matrix import MIN_SHARED_ROWS, Features
 from automl.schema.cells import distinct_counts, subsample
 
 if TYPE_CHECKING:
+    from automl.compiled.ir import Array, Builder
     from automl.families.tabular import Fold
 
 
@@ -28,7 +30,7 @@ Group = tuple[int, ...]
 
 
 @dataclass(kw_only=True)
-class KeyedMeans(Step):
+class KeyedMeans(Generator):
     """Adds the smoothed mean targets and the log count of each of a row's keys.
 
     `table` has a row for each of the sorted `keys`, and a last row for unseen keys.
@@ -36,25 +38,76 @@ class KeyedMeans(Step):
 
     keys: np.ndarray = field(default_factory=lambda: np.empty(0))
     table: np.ndarray = field(default_factory=lambda: np.empty(0))
+    group = "target encodings"
+
+    @property
+    def lowest_keys(self) -> np.ndarray:
+        """For each of a row's keys, the lowest that it can be. That is above all earlier keys."""
+        raise NotImplementedError
 
     def keys_of(self, values: np.ndarray) -> np.ndarray:
-        """(rows, keys), where each column's keys lie above those of the one before."""
+        """(keys, rows)"""
         raise NotImplementedError
 
     def min_rows(self, index: int) -> int:
         """The rows that a key in column `index` needs to be stored. One row tells little."""
         return 2
 
-    @cached_property
-    def _padded_keys(self) -> np.ndarray:
-        return np.append(self.keys, -1)
+    @property
+    def width(self) -> int:
+        return len(self.lowest_keys) * self.table.shape[1]
 
-    def apply(self, x: Features) -> Features:
-        keys = self.keys_of(x.values)
-        found = self.keys.searchsorted(keys)
-        found[self._padded_keys[found] != keys] = -1
-        added = self.table[found].reshape(len(x), keys.shape[1] * self.table.shape[1])
-        return x.with_columns(added, "target encodings")
+    @property
+    def nanoseconds(self) -> float:
+        return 5.0 * self.width
+
+    @cached_property
+    def _lookup(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The keys, where those of each column start, and the table."""
+        keys = np.append(self.keys, -1).astype(np.int64)
+        if self.table.shape[:-1] != keys.shape:
+            raise ValueError("a target encoding's keys and table differ in length")
+        starts = np.append(np.sort(self.keys.searchsorted(self.lowest_keys)), len(self.keys))
+        return keys, starts, np.ascontiguousarray(self.table, np.float32)
+
+    def generate(self, x: Features) -> np.ndarray:
+        added = np.empty((len(self.lowest_keys), self.table.shape[1], len(x)), np.float32)
+        keys = self.keys_of(x.values).reshape(len(added), len(x))
+        _look_up(
+            np.ascontiguousarray(keys, np.int64), *self._lookup, np.empty(len(x), np.int64), added
+        )
+        return added.reshape(self.width, len(x)).T
+
+
+@kernel
+def _look_up(
+    k: "Builder",
+    wanted: "Array",
+    keys: "Array",
+    starts: "Array",
+    table: "Array",
+    places: "Array",
+    out: "Array",
+) -> None:
+    """A binary search without branches, a step at a time for all rows so that they overlap."""
+    rows, unseen = wanted.shape[1], keys.shape[0] - 1
+    for column in k.range(0, wanted.shape[0]):
+        own, start = wanted[column], starts[column]
+        size = k.variable(starts[column + 1] - start)
+        for row in k.range(0, rows):
+            places[row] = start
+        with k.repeat_while(lambda size=size: size.get() > 1):  # type: ignore[misc]
+            half = size.get() >> 1
+            for row in k.range(0, rows):
+                place = places[row]
+                places[row] = place + half * (own[row] >= keys.at(half)[place])
+            size.set(size.get() - half)
+        for row in k.range(0, rows):
+            place = places[row]
+            places[row] = unseen + (place - unseen) * (own[row] == keys[place])
+        for output in k.range(0, table.shape[1]):
+            for row in k.range(0, rows):
+                out[column, output, row] = table[places[row], output]
 
 
 @dataclass
@@ -66,10 +119,14 @@ class ValueMeans(KeyedMeans):
 
     columns: np.ndarray
 
+    @cached_property
+    def lowest_keys(self) -> np.ndarray:
+        return KEYS_PER_COLUMN * np.arange(len(self.columns))
+
     def keys_of(self, values: np.ndarray) -> np.ndarray:
-        cells = values[:, self.columns] + np.float32(0)  # -0.0 has bits of its own
+        cells = values.T[self.columns] + np.float32(0)  # -0.0 has bits of its own
         cells[np.isnan(cells)] = np.inf
-        return cells.view(np.uint32) + KEYS_PER_COLUMN * np.arange(len(self.columns))
+        return cells.view(np.uint32) + self.lowest_keys[:, None]
 
 
 @dataclass
@@ -86,9 +143,16 @@ class GroupMeans(KeyedMeans):
     radices: np.ndarray
     offsets: np.ndarray
 
+    @property
+    def lowest_keys(self) -> np.ndarray:
+        return self.offsets
+
     def keys_of(self, values: np.ndarray) -> np.ndarray:
-        codes = np.floor(values[:, self.columns] - self.lows).clip(0, self.spans)
-        return np.where(np.isnan(codes), self.spans + 1, codes) @ self.radices + self.offsets
+        codes, spans = values.T[self.columns] - self.lows[:, None], self.spans[:, None]
+        np.minimum(np.maximum(np.floor(codes, out=codes), 0, out=codes), spans, out=codes)
+        keys = self.radices.T @ np.fmin(codes, spans + 1, out=codes)
+        keys += self.offsets[:, None]
+        return keys
 
     def min_rows(self, index: int) -> int:
         # A rare combination of columns would point to the rows that have it.
@@ -119,7 +183,7 @@ def fit_means(fold: "Fold", step: KeyedMeans) -> tuple[Step, np.ndarray]:
     targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
     parts = np.random.default_rng(fold.seed).permutation(len(targets)) % INNER_FOLDS
     all_keys, tables, own = [], [], []
-    for index, row_keys in enumerate(step.keys_of(fold.x.values).T):
+    for index, row_keys in enumerate(step.keys_of(fold.x.values)):
         found, keys = pd.factorize(row_keys, sort=True)
         cells = found * INNER_FOLDS + parts
         by_part = np.column_stack(

@@ -15,7 +15,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
-from automl.schema.cells import subsample
+from automl.schema.cells import across_columns, subsample
 from automl.storage.archive import Component
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ MAX_CHARACTERS = 10_000  # of one cell
 _MAX_TERMS = 30_000  # of words and pairs, and again of character n-grams
 _FIT_CHARACTERS = 4_000_000
 _CHARACTER_GRAM_LIMIT = 10_000_000  # past this much text, words do as well in far less memory
-_BLOCK_ROWS = 10_000
+_BLOCK_ROWS = 5000
 _GRAM_SIZES = (3, 4, 5)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:'\w+)?|[!?$%\u2600-\U0001faff]")
@@ -74,15 +74,17 @@ class NGrams(Component):
     def encode(self, texts: Sequence[str]) -> "csr_matrix":
         from scipy import sparse
 
-        blocks = []
-        for start in range(0, max(len(texts), 1), _BLOCK_ROWS):
-            tokens = _Tokens(texts[start : start + _BLOCK_ROWS], self.max_characters)
-            parts = [self.words.weigh(tokens.word_counts(self.words.hashes)[1])]
-            if len(self.characters.hashes):
-                counts = tokens.character_counts(self.characters.hashes, self.gram_sizes)[1]
-                parts.append(self.characters.weigh(counts))
-            blocks.append(side_by_side(parts))
+        parts = [texts[i : i + _BLOCK_ROWS] for i in range(0, max(len(texts), 1), _BLOCK_ROWS)]
+        blocks = list(across_columns(self._encode_block, len(texts), parts))
         return sparse.vstack(blocks, format="csr") if blocks[1:] else blocks[0]
+
+    def _encode_block(self, texts: Sequence[str]) -> "csr_matrix":
+        tokens = _Tokens(texts, self.max_characters)
+        parts = [self.words.weigh(tokens.word_counts(self.words.hashes)[1])]
+        if len(self.characters.hashes):
+            counts = tokens.character_counts(self.characters.hashes, self.gram_sizes)[1]
+            parts.append(self.characters.weigh(counts))
+        return side_by_side(parts)
 
 
 def side_by_side(parts: list["csr_matrix"]) -> "csr_matrix":

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from automl.errors import SettingsError, StorageError, listing
 from automl.files import atomic_path, is_stream, real_path, writing
 from automl.io.sources import describe_source, samples
-from automl.schema.cells import arrow_text, is_missing, is_text, matches, plain
+from automl.schema.cells import across_columns, arrow_text, is_missing, is_text, matches, plain
 
 Writer = Callable[[Iterable[pd.DataFrame], IO[bytes]], None]
 
@@ -61,14 +61,22 @@ def _write_delimited(frames: Iterable[pd.DataFrame], stream: IO[bytes], separato
     def write(columns: list[pa.Array]) -> None:
         blank = '""' if len(columns) == 1 else ""  # or the row would be an empty line
         cells = [column.fill_null(blank) for column in columns]
-        lines = pc.binary_join_element_wise(*cells, pa.scalar(separator, _TEXT)).to_pylist()
-        stream.write("\n".join([*lines, ""]).encode())
+        lines = pc.binary_join_element_wise(*cells, pa.scalar(separator, _TEXT))
+        stream.write(_joined(lines, "\n")[0].as_buffer())
+        stream.write(b"\n" if len(lines) else b"")
 
     for index, frame in enumerate(frames):
         if index == 0:
             names = _safe(pa.array(map(str, frame.columns), _TEXT), separator)
             write([names[j : j + 1] for j in range(len(names))])
-        write([_csv_cells(plain(cells), separator) for _, cells in frame.items()])
+        columns = [plain(cells) for _, cells in frame.items()]
+        write(list(across_columns(partial(_csv_cells, separator=separator), len(frame), columns)))
+
+
+def _joined(text: pa.Array, separator: str) -> pa.Array:
+    """All the cells as one."""
+    whole = pa.LargeListArray.from_arrays([0, len(text)], text)
+    return pc.binary_join(whole, pa.scalar(separator, _TEXT))
 
 
 def _csv_cells(cells: pd.Series, separator: str) -> pa.Array:
@@ -85,12 +93,17 @@ def _as_text(cells: pd.Series) -> pa.Array:
 
 def _safe(text: pa.Array, separator: str) -> pa.Array:
     """Formulas defused with an apostrophe, and quotes where they are needed."""
+    # A spreadsheet in another locale would start a new cell at a bare semicolon or tab.
+    needs_quotes = f'["\r\n;\t{separator}]'
+    # Most columns need neither, which one pass over all their text shows.
+    anywhere = _FORMULA.replace("^", r"(?:^|\x00)") + "|" + needs_quotes
+    if not matches(_joined(text.drop_null(), "\0"), anywhere)[0]:
+        return text
     formulas = matches(text, _FORMULA)
     if formulas.any():
         formulas &= ~matches(text, _NUMBER)
         text = pc.if_else(formulas, pc.utf8_replace_slice(text, 0, 0, "'"), text)
-    # A spreadsheet in another locale would start a new cell at a bare semicolon or tab.
-    special = matches(text, f'["\r\n;\t{separator}]')
+    special = matches(text, needs_quotes)
     if special.any():
         quote, nothing = pa.scalar('"', _TEXT), pa.scalar("", _TEXT)
         doubled = pc.replace_substring(text, '"', '""')

@@ -33,6 +33,8 @@ class TrialRecord:
     number: int = 0
     planned: dict[str, Any] = field(default_factory=dict)  # `params` before scaling to budget
     stages: int = 0
+    row_nanoseconds: float = 0.0  # see `Predictor.nanoseconds`; 0 if it is not estimated
+    model_bytes: int = 0
     refit_seconds: float = 0.0  # an estimate
     cut_short: bool = False  # by its deadline
     unconverged: bool = False  # cut short while its loss was still falling fast

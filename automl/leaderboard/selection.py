@@ -16,6 +16,8 @@ from automl.tasks import Task
 GREEDY, STACKED = "greedy_ensemble", "stacked_ensemble"
 AVERAGED_TRIALS = 10
 MIN_SHRINKAGE = 0.1
+# A member's time a row and its size count against these, below which nobody would notice a saving.
+BASE_NANOSECONDS, BASE_BYTES = 3000, 10e6
 _PICKED_NOTE = "scored as the best model of the other folds, since a winner's own score flatters it"
 
 Weights = dict[str, float]
@@ -42,6 +44,10 @@ def score_weights(scores: Sequence[float], greater_is_better: bool) -> np.ndarra
         values = inverses if (values >= 0).all() else np.nanmax(values) - values
     values = np.nan_to_num(values, nan=0).clip(0)
     return values / values.sum() if values.any() else np.full(len(values), 1 / len(values))
+
+
+def _cost(trial: TrialRecord) -> float:
+    return trial.row_nanoseconds / BASE_NANOSECONDS + trial.model_bytes / BASE_BYTES
 
 
 class EnsembleSelector:
@@ -147,6 +153,7 @@ class EnsembleSelector:
             [self.predictions[trial.model] for trial in trials],
             np.nan_to_num([trial.predict_ms for trial in trials]).tolist(),
             self.max_latency_ms,
+            [_cost(trial) for trial in trials],
         )
 
         @functools.cache

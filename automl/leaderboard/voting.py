@@ -16,6 +16,9 @@ MAX_ROWS = 40_000
 MAX_MEMBERS = 10
 # A member stays only if the loss without it is worse by this share.
 MIN_GAIN = 2e-4
+# If its gain is within a standard error, it also has to gain this share for making the ensemble
+# e times as costly: 0.28% for twice.
+PRICE = 4e-3
 # For stacking. With fewer rows, its weights follow noise.
 MIN_ROWS = 1000
 MAX_CELLS = 120_000
@@ -31,10 +34,14 @@ class Greedy:
         self,
         loss: SurrogateLoss,
         predictions: Sequence[np.ndarray],
-        costs: Sequence[float] | None = None,
-        max_cost: float = np.inf,
+        latencies: Sequence[float],
+        max_latency: float,
+        costs: Sequence[float],
     ) -> None:
-        """The members' `costs` may add up to `max_cost` at most."""
+        """The members' `latencies` may add up to `max_latency` at most.
+
+        `costs` are in units of a cost that nobody would notice.
+        """
         self.loss = loss
         self.stride = len(loss.values) // MAX_ROWS + 1
         rows = slice(None, None, self.stride)
@@ -45,25 +52,21 @@ class Greedy:
         self.reduced = reduced.astype(np.float32)
         weights = np.ones(len(loss.values)) if loss.weights is None else loss.weights
         self.row_weights = (weights[rows] / (weights.mean() or 1)).astype(np.float32)
-        self.costs = np.zeros(len(predictions)) if costs is None else np.array(costs)
-        self.max_cost = max_cost
+        self.latencies, self.max_latency = np.array(latencies), max_latency
+        self.costs = np.array(costs)
 
     def weights(self, without: slice = slice(0, 0)) -> np.ndarray:
         """Each candidate's share of the picks, judged on all rows but those of `without`."""
         left_out = slice(-(-without.start // self.stride), -(-without.stop // self.stride))
         reduced = np.delete(self.reduced, left_out, axis=1)
         row_weights = np.delete(self.row_weights, left_out)
-
-        def losses(blends: np.ndarray) -> np.ndarray:
-            return self.loss.pointwise(blends) @ row_weights
-
         picks = np.zeros(len(reduced))
         total = np.zeros(reduced.shape[1], np.float32)
         best_loss, best_picks = np.inf, picks
         for count in range(1, ROUNDS + 1):
             blends = reduced + total
             blends *= np.float32(1 / count)
-            candidates = losses(blends)
+            candidates = self.loss.pointwise(blends) @ row_weights
             candidates[~self._may_pick(picks)] = np.inf
             pick = int(candidates.argmin())
             picks[pick] += 1
@@ -72,18 +75,29 @@ class Greedy:
                 best_loss, best_picks = candidates[pick], picks.copy()
 
         while len(members := np.flatnonzero(best_picks)) > 1:
-            others = (best_picks[members] * (1 - np.eye(len(members)))).astype(np.float32)
-            dropped = losses(others / others.sum(axis=1, keepdims=True) @ reduced[members])
-            if dropped.min() > best_loss + MIN_GAIN * abs(best_loss):
+            # Without each member in turn, and then with all.
+            shares = (best_picks[members] * (1 - np.eye(len(members) + 1, len(members)))).astype(
+                "f4"
+            )
+            losses = self.loss.pointwise(
+                shares / shares.sum(axis=1, keepdims=True) @ reduced[members]
+            )
+            totals = losses @ row_weights
+            noise = ((losses[:-1] - losses[-1]) * row_weights).std(axis=1) * len(row_weights) ** 0.5
+            cost = 1 + self.costs[members].sum()
+            price = PRICE * abs(totals[-1]) * np.log(cost / (cost - self.costs[members]))
+            bearable = totals[-1] + np.minimum(price, noise)
+            excess = totals[:-1] - np.maximum(bearable, best_loss + MIN_GAIN * abs(best_loss))
+            if excess.min() > 0:
                 break
-            best_picks[members[dropped.argmin()]] = 0
+            best_picks[members[excess.argmin()]] = 0
         return best_picks / best_picks.sum()
 
     def _may_pick(self, picks: np.ndarray) -> np.ndarray:
         members = picks > 0
         if members.sum() >= MAX_MEMBERS:
             return members
-        return members | (self.costs + self.costs[members].sum() <= self.max_cost)
+        return members | (self.latencies + self.latencies[members].sum() <= self.max_latency)
 
 
 def stacked_weights(

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -180,9 +180,9 @@ class Model(Component, ABC):
         check_output(Path(path))
         save_model(self, Path(path))
 
-    def _ensemble_nodes(self, source: str) -> Graph:
-        members = enumerate(self.ensemble.members)
-        nodes = {f"member_{index}": Node(member.predict, (source,)) for index, member in members}
+    def _ensemble_nodes(self, *inputs: str, members: Sequence[Callable[..., Any]] = ()) -> Graph:
+        members = members or [member.predict for member in self.ensemble.members]
+        nodes = {f"member_{index}": Node(member, inputs) for index, member in enumerate(members)}
         return nodes | {"combiner": Node(self.ensemble.combine, tuple(nodes))}
 
     def _with_only(self, name: str, predictor: Predictor) -> Self:

@@ -51,6 +51,8 @@ class Clusterer(TabularModel):
         target = dataset.target if compared else None
         return cls(metadata, ensemble, dataset.encoder, task.design, target, summary, counts)
 
+    _reads_text = False
+
     def _nodes(self) -> Graph:
         scale = Node(lambda encoded: self.design.apply(encoded.values, np.float32), ("encoder",))
         return {"features": scale} | self._ensemble_nodes("features")

@@ -1,12 +1,13 @@
 """Ensembles: the members of a model, and the rules that combine their predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from automl.families import Predictor, softmax
+from automl.model.shared import SharedWork
 from automl.storage.archive import Component
 
 Rule = Literal["mean", "geometric", "majority", "median"]
@@ -28,7 +29,7 @@ def combine(
     if rule == "geometric":
         logs = [np.log(member + min_probability) for member in predictions]
         return softmax(combine("mean", logs, weights))
-    mean = np.zeros(predictions[0].shape)
+    mean = np.zeros_like(predictions[0], np.float64)
     for member, weight in zip(predictions, weights, strict=True):
         mean += np.float64(weight) * member
     if rule == "mean":
@@ -63,10 +64,18 @@ class Ensemble(Component):
     members: list[Member]
     min_probability: float = MIN_PROBABILITY
     smoothing_votes: float = SMOOTHING_VOTES
+    _shared: SharedWork | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def members_with_training_rows(self) -> list[str]:
         return [each.name for each in self.members if each.predictors[0].keeps_training_rows]
+
+    def shared_work(self, width: int) -> SharedWork:
+        """How a tabular model's members predict together. It is kept until they are refitted."""
+        members = [member.predictors for member in self.members]
+        if self._shared is None or not self._shared.serves(members):
+            self._shared = SharedWork(members, width)
+        return self._shared
 
     def predict(self, inputs: Any) -> np.ndarray:
         return self.combine(*(member.predict(inputs) for member in self.members))

@@ -1,7 +1,9 @@
 """A model's inputs and outputs in the same terms for every task, and batch scoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -153,10 +155,24 @@ class Scorer:
         for piece in pieces:
             yield piece
             notes = [] if piece is None else hints(piece).get("notes", [])
-            messages = notes if warned else model.warnings(piece, **self.options)
+            messages = notes
+            with suppress(DataError):  # scoring the piece raises it too, and names the rows
+                messages = notes if warned else model.warnings(piece, **self.options)
             warned = warned or len(messages) > len(notes)
             for message in messages:
                 warn(message)
+
+    def overlapped(self, pieces: Iterable[pd.DataFrame | None]) -> Iterator[pd.DataFrame]:
+        """Scores each piece on a thread, while the caller writes the last and reads the next."""
+        with ThreadPoolExecutor(1) as pool:
+            ahead = None
+            for piece in pieces:
+                done = ahead.result() if ahead else None
+                ahead = pool.submit(self, piece)
+                if done is not None:
+                    yield done
+            if ahead:
+                yield ahead.result()
 
     def __call__(self, piece: pd.DataFrame | None) -> pd.DataFrame:
         try:

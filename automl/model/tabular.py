@@ -18,6 +18,7 @@ from automl.features.matrix import Features
 from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
 from automl.model.base import Graph, Model, Node, compute, warn_caller
+from automl.model.shared import SharedWork
 from automl.runtime import limited_threads
 from automl.schema.cells import subsample
 from automl.settings import PredictOptions
@@ -26,9 +27,8 @@ if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
 
-# Feature pipelines and members make temporaries of a few kilobytes a row.
-_MAX_ROWS_AT_ONCE = 50_000
-_MIN_BLOCK_ROWS = 128
+# A block's generated features and tree sums should stay in the cache. It holds whole tiles.
+_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
 _NO_OPTIONS = PredictOptions.model_construct()
 # BLAS has one thread count for the whole process, so only one batch at a time may change it.
 _using_all_cores = threading.Lock()
@@ -42,11 +42,29 @@ class TabularModel(Model):
 
     @property
     def graph(self) -> Graph:
-        return {"encoder": Node(self.encoder.encode, ("rows", "options"))} | self._nodes()
+        return {"encoder": Node(self._encode, ("rows", "options"))} | self._nodes()
+
+    def _encode(self, table: pd.DataFrame, options: PredictOptions) -> Features:
+        text = self.encoder.ngrams(table) if self._reads_text else None
+        return Features(self.encoder.values(table, options, order="F"), self.encoder.levels, text)
+
+    @property
+    def _reads_text(self) -> bool:
+        return self._shared.reads_text
 
     def _nodes(self) -> Graph:
         """The nodes that follow the encoder."""
-        return self._ensemble_nodes("encoder")
+        shared = self._shared
+        nodes = {
+            "features": Node(shared.generated, ("encoder",)),
+            "scores": Node(shared.scores, ("features",)),
+        }
+        members = [functools.partial(shared.member, i) for i in range(len(self.ensemble.members))]
+        return nodes | self._ensemble_nodes("features", "scores", members=members)
+
+    @property
+    def _shared(self) -> SharedWork:
+        return self.ensemble.shared_work(len(self.encoder.names))
 
     @abstractmethod
     def columns(self, outputs: np.ndarray, options: PredictOptions) -> dict[str, np.ndarray]:
@@ -132,13 +150,13 @@ def _in_parallel(predict: Callable[[Features], np.ndarray], features: Features) 
     if len(features) < 2 * _MIN_BLOCK_ROWS:
         return predict(features)
     threads = min(pa.cpu_count(), len(features) // _MIN_BLOCK_ROWS)
-    rounds = -(-len(features) // _MAX_ROWS_AT_ONCE)
-    size = -(-len(features) // (threads * rounds))
+    rounds = -(-len(features) // (threads * _MAX_BLOCK_ROWS))
+    size = -(-len(features) // (threads * rounds * _MIN_BLOCK_ROWS)) * _MIN_BLOCK_ROWS
     blocks = [features.take(slice(start, start + size)) for start in range(0, len(features), size)]
     if threads == 1 or not _using_all_cores.acquire(blocking=False):
         return np.concatenate(list(map(predict, blocks)))
     try:
-        # The learners release the GIL.
+        # The kernels release the GIL.
         with limited_threads(_blas(), 1), ThreadPoolExecutor(threads) as pool:
             return np.concatenate(list(pool.map(predict, blocks)))
     finally:

@@ -21,7 +21,7 @@ Reason = Literal["time", "slow", "trials", "target", "interrupt", "exhausted", "
 CONVERGED_TRIALS, CONVERGED_GAIN = 200, 1e-3
 # What follows the search, in measured processor seconds: a fixed part, and parts that grow.
 FINISH_SECONDS = 0.9
-_PER_POINT, _PER_VALUE, _PER_BYTE = 3e-6, 7e-7, 1.2e-8
+_PER_POINT, _PER_VALUE, _PER_BYTE = 3e-6, 7e-7, 3e-8
 _PER_STEP_OF_HISTORY, _PER_TEST_ROW = 8e-8, 5e-6
 # The search keeps the rest of the budget, even if refits then have to be left out.
 MAX_FINISH_SHARE = 0.5

@@ -27,7 +27,8 @@ SPARE_SHARE, PROPOSAL_ROUNDS = 0.1, 10
 # Promotion fits an ensemble member again, more thoroughly. It begins at this share of the budget
 # or this many trials, when the members change little.
 PROMOTE_FROM_SHARE, PROMOTE_FROM_TRIALS = 0.5, 100
-# Time is plentiful if the family has had this many trials, and the fit takes this share at most.
+# Time is plentiful if the fit takes this share at most, and a stoppable family has had this many
+# trials.
 FAMILY_TRIALS, PROMOTED_TRIAL_SHARE = 8, 0.12
 MAX_PROMOTED_MEMBERS = 5
 _SAFETY = 1.25
@@ -230,8 +231,7 @@ def promotion_is_due(clock: Clock, trials: int) -> bool:
 
 def promoted(member: TrialRecord, state: FamilyState, clock: Clock) -> dict[str, Any] | None:
     """The most thorough version of a member that there is time for, unless one has been tried."""
-    # Only boosters and networks gain by it; the rest would just predict more slowly.
-    if state.space.given or not state.space.family.stoppable or len(state.records) < FAMILY_TRIALS:
+    if state.space.given or (state.space.family.stoppable and len(state.records) < FAMILY_TRIALS):
         return None
     if member.cut_short or state.space.family.config(member.params).finer_folds:
         return None
@@ -246,7 +246,9 @@ def _versions(params: dict[str, Any], state: FamilyState) -> Iterator[tuple[dict
     """Each with its cost over the member's, the costliest first."""
     slower = dict(state.space.family.slower(state.task.shape, params))
     slowness = state.seconds(slower) / state.seconds(params)
-    if state.task.validated_as(finer_folds=True)[0] is not state.task:
+    # Only boosters and networks gain by finer folds; the rest would just predict more slowly.
+    has_finer_folds = state.task.validated_as(finer_folds=True)[0] is not state.task
+    if state.space.family.stoppable and has_finer_folds:
         if slower != params:
             yield slower | {FINER_FOLDS: True}, slowness * FINER_FOLDS_COST
         yield params | {FINER_FOLDS: True}, FINER_FOLDS_COST

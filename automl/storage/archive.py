@@ -15,7 +15,7 @@ from typing import IO, Any, ClassVar, Literal, Union, get_args, get_origin
 import numpy as np
 
 from automl.errors import AutoMLError, StorageError, untrusted
-from automl.storage.migrations import FORMAT_1_TAGS, migrate, needs_upgrade, require_known
+from automl.storage.migrations import FORMAT_1_TAGS, REPLACED, migrate, needs_upgrade, require_known
 from automl.storage.registry import CLASSES, FORMAT_VERSION, tag_of
 
 MANIFEST = "manifest.json"
@@ -41,21 +41,23 @@ def components_in(value: Any) -> Iterator[Component]:
     """Every component that would be stored with `value`."""
     if isinstance(value, Component):
         yield value
-        value = _stored_fields(value)
+        value = stored_fields(value)
     for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, Component | dict | list | tuple):
             yield from components_in(item)
 
 
-def _stored_fields(component: Any) -> dict[str, Any]:
+def stored_fields(component: Any) -> dict[str, Any]:
     return {f.name: getattr(component, f.name) for f in dataclasses.fields(component) if f.init}
 
 
-def write_archive(file: Path | IO[bytes], manifest: dict[str, Any]) -> None:
+def write_archive(file: Path | IO[bytes], manifest: dict[str, Any], compress: bool = False) -> None:
     """Write `manifest`, which may hold components, as one zip of JSON and array files."""
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(
+        file, "w", zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    ) as archive:
         content = _encode({"format_version": FORMAT_VERSION, **manifest}, archive)
-        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(content))
+        _write(archive, MANIFEST, json.dumps(content).encode())
 
 
 def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dict[str, Any]:
@@ -71,10 +73,18 @@ def read_archive(file: Path | IO[bytes], *keys: str, trust: bool = False) -> dic
             return {key: decoder.decode(reduce(getitem, key.split("."), content)) for key in keys}
     except AutoMLError:
         raise
+    except ModuleNotFoundError as error:
+        raise needs_package(error) from error
     except OSError as error:
         raise StorageError(f"Cannot read {name}: {error.strerror or error}.") from error
     except Exception as error:
         raise damaged(name, error) from error
+
+
+def needs_package(error: ModuleNotFoundError) -> StorageError:
+    return StorageError(
+        f"This model needs the package {error.name!r}. Install it, or the extra that brings it."
+    )
 
 
 def damaged(name: object, cause: object) -> DamagedError:
@@ -117,14 +127,19 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         return {"$array": _add(archive, "npy", buffer.getvalue())}
     if isinstance(value, Component) and dataclasses.is_dataclass(value):
         tag, version = tag_of(type(value))
-        return {"$type": tag, "$version": version, **_encode(_stored_fields(value), archive)}
+        return {"$type": tag, "$version": version, **_encode(stored_fields(value), archive)}
     raise TypeError(f"A {type(value).__name__} cannot be stored.")
 
 
 def _add(archive: zipfile.ZipFile, suffix: str, content: bytes) -> str:
     name = f"parts/{len(archive.filelist)}.{suffix}"
-    archive.writestr(zipfile.ZipInfo(name), content)
+    _write(archive, name, content)
     return name
+
+
+def _write(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
+    """Without a date, so that equal models give equal files."""
+    archive.writestr(zipfile.ZipInfo(name), content, archive.compression, compresslevel=1)
 
 
 @dataclasses.dataclass
@@ -162,6 +177,8 @@ class _Decoder:
             return file.read(self.archive.getinfo(entry).file_size)
 
     def _component(self, tag: str, version: int, fields: dict[str, Any]) -> Component:
+        if tag in REPLACED:
+            return pkgutil.resolve_name(f"automl.{REPLACED[tag]}")(**self.decode(fields))
         require_known(tag, version, self.name)
         kind = pkgutil.resolve_name(f"automl.{CLASSES[tag][1]}")
         if not issubclass(kind, Component):

@@ -31,6 +31,15 @@ MIGRATIONS: list[tuple[list[str], int, Migration]] = [
     (["table_encoder"], 1, rename("codings", "encoders")),
     (["run_summary"], 1, rename("entries", "records")),
 ]
+# Tags of classes that are gone, and the functions in `automl` that turn their fields into today's.
+REPLACED = {
+    "forest": "families.format_1:forest",
+    "lightgbm": "families.format_1:lightgbm_model",
+    "lightgbm_booster": "families.format_1:lightgbm_booster",
+    "global_lightgbm": "families.format_1:global_lightgbm",
+    "catboost": "families.format_1:catboost_model",
+    "xgboost": "families.format_1:xgboost_model",
+}
 
 
 def needs_upgrade(source: object, what: str) -> StorageError:

@@ -15,15 +15,19 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .job import Job
 
 LATENCY_ROWS = 30
+# The best of a few calls counts, unless they take long.
+BATCH_ROWS, BATCH_REPEATS, BATCH_SECONDS = 100_000, 4, 3
 
 
-def predict(adapter: ModuleType, job: Job) -> None:
+def predict(adapter: ModuleType, job: Job, batch: bool) -> None:
     import pandas as pd
 
     rows = pd.read_parquet(job.rows)
@@ -41,11 +45,24 @@ def predict(adapter: ModuleType, job: Job) -> None:
     start = time.perf_counter()
     predictions = model(rows)
     figures["predict_seconds"] = time.perf_counter() - start
+    if batch:
+        figures["rows_per_second"] = rows_per_second(model, rows)
     predictions = pd.DataFrame(predictions)
     if job.kind == "regression" and hasattr(adapter, "intervals"):
         predictions = predictions.join(adapter.intervals(job, rows))
     predictions.rename(columns=str).to_parquet(job.predictions, index=False)
     job.figures.write_text(json.dumps(figures | adapter.describe(job)))
+
+
+def rows_per_second(model: Callable[[Any], Any], rows: Any) -> float:
+    """On a large batch, drawn from the test rows."""
+    batch = rows.sample(BATCH_ROWS, replace=True, random_state=0).reset_index(drop=True)
+    timings: list[float] = []
+    while len(timings) < BATCH_REPEATS and sum(timings) < BATCH_SECONDS:
+        start = time.perf_counter()
+        model(batch)
+        timings.append(time.perf_counter() - start)
+    return BATCH_ROWS / min(timings)
 
 
 def main(step: str, folder: str) -> None:
@@ -54,7 +71,7 @@ def main(step: str, folder: str) -> None:
     if step == "fit":
         adapter.fit(job)
     else:
-        predict(adapter, job)
+        predict(adapter, job, batch=step == "throughput")
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ def test_an_mlflow_folder_takes_nothing_of_the_users_and_its_pins_agree(
     for private in ("private-index.example", tmp_path.parent, automl.__path__[0], sys.prefix):
         assert str(private).encode() not in content
     pins = dict(line.split("==") for line in (out / "requirements.txt").read_text().split())
-    assert {"mlflow-skinny", "pandas", "lightgbm"} <= pins.keys() and "mlflow" not in pins
+    assert {"mlflow-skinny", "pandas", "llvmlite"} <= pins.keys() and "mlflow" not in pins
     for name in pins:
         for needed in map(Requirement, metadata.requires(name) or ()):
             if needed.name in pins and (not needed.marker or needed.marker.evaluate({"extra": ""})):

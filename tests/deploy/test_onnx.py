@@ -17,6 +17,7 @@ from automl.search.space import built_in_space
 from automl.tasks.classification import Classification
 from automl.tasks.regression import Regression
 from tests import customers as tables
+from tests.storage.make_fixtures import BOOSTERS, lacks
 
 QUICK = {"target": "y", "folds": 2, "workers": 1, "quiet": True}
 
@@ -48,7 +49,8 @@ def agree(session, model, rows):
     results = run_graph(session, rows)
     assert session.get_outputs()[0].name == "prediction"
     if model.metadata.task == "regression":
-        np.testing.assert_allclose(results[0], model.predict(rows), rtol=1e-9, atol=1e-4)
+        expected = model.predict(rows)
+        np.testing.assert_allclose(results[0], expected, rtol=1e-9, atol=2e-5 * expected.std())
     else:
         np.testing.assert_allclose(results[1], model.predict_proba(rows), atol=1e-5)
         assert results[0].tolist() == model.predict(rows).tolist()
@@ -78,6 +80,16 @@ def test_every_family_that_needs_no_extra_converts(tmp_path, kind):
     run = automl.sweep(tables.labelled(kind, 120), out=tmp_path / "run", **options, **QUICK)
     check(run, tmp_path, new_rows(), "majority_vote")
     assert len(automl.load(tmp_path / "m.automl").ensemble.members) == len(others)
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
+def test_the_boosters_of_the_extra_convert(tmp_path, kind):
+    if missing := lacks("boosters"):
+        pytest.skip(f"needs {missing}")
+    options = {"space": BOOSTERS, "max_trials": 2}
+    run = automl.sweep(tables.labelled(kind, 120), out=tmp_path / "run", **options, **QUICK)
+    check(run, tmp_path, new_rows(), "weighted_vote")
+    assert len(automl.load(tmp_path / "m.automl").ensemble.members) == 2
 
 
 def test_log_targets_poisson_and_missing_markers(tmp_path):

@@ -6,26 +6,15 @@ from itertools import islice
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 from automl.families import FeatureParams, Shape
-from automl.families.tabular import Fold, kernel_ridge, kernels, lightgbm, neural_network, trees
+from automl.families.tabular import Fold, kernel_ridge, kernels, lightgbm, neural_network
 from automl.features.matrix import Features
 from automl.features.target_encoding import find_groups, fit_group_means
 from automl.search.space import built_in_space
 from automl.tasks.classification import Classification
-
-
-def test_flat_trees_equal_scikit_learns_on_missing_values():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(500, 4)).astype(np.float32)
-    y = (x[:, 0] > 0).astype(int) + (x[:, 1] > 0.5)
-    x[random.random(x.shape) < 0.1] = np.nan
-    forest = ExtraTreesClassifier(5, min_samples_leaf=2, random_state=0).fit(x[:300], y[:300])
-    flat = trees.flatten([tree.tree_ for tree in forest.estimators_], np.arange(3), 3)
-    np.testing.assert_allclose(flat.predict(Features(x, np.zeros(4))), forest.predict_proba(x))
 
 
 def test_the_networks_gradients_equal_finite_differences():
@@ -34,7 +23,9 @@ def test_the_networks_gradients_equal_finite_differences():
     x, labels = random.normal(size=(7, 3)), random.integers(0, 3, 7)
 
     def loss():
-        scores = neural_network.Network(layers).forward(x)
+        scores = x @ layers[0][:-1] + layers[0][-1]
+        for layer in layers[1:]:
+            scores = scores / (1 + np.exp(-scores)) @ layer[:-1] + layer[-1]
         return np.mean(np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(7), labels])
 
     gradients = neural_network._gradients(layers, x, np.eye(3)[labels], None, "log", 0, random)
@@ -108,9 +99,8 @@ def test_lightgbm_splits_on_sets_of_many_levels_only_without_their_mean_targets(
     fold = fold_of(codes, (codes % 2).max(axis=1))
     fold = replace(fold, feature_params=FeatureParams(target_encoding=encoded))
     stage = next(lightgbm.fit(fold, lightgbm_params()))
-    nodes = stage.freeze().booster.native.trees_to_dataframe()
-    by_sets = set(nodes.loc[nodes["decision_type"] == "==", "split_feature"])
-    assert by_sets == ({"Column_0"} if encoded else {"Column_0", "Column_1"})
+    trees = stage.freeze().trees
+    assert set(trees.columns[trees.set_splits]) == ({0} if encoded else {0, 1})
 
 
 def test_a_booster_short_of_time_gives_up_its_rate_then_rows_and_leaves():

@@ -222,6 +222,6 @@ def test_a_narrow_encoding_loses_no_text(folder, encoding):
 
 def test_a_missing_openmp_names_its_cure(folder):
     Path("lightgbm.py").write_text("raise OSError('Library not loaded: @rpath/libomp.dylib')")
-    done = subprocess.run([*AUTOML, "predict", "run", "t.csv"], capture_output=True, text=True)
+    done = subprocess.run([*AUTOML, "resume", "run"], capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stderr.endswith("brew install libomp\n") and done.stderr.count("\n") == 1

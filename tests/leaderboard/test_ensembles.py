@@ -54,6 +54,24 @@ def test_a_latency_limit_keeps_slow_members_out(opposite_errors):
     assert selected.record.predict_ms <= 3
 
 
+@pytest.mark.parametrize("cost", [{"row_nanoseconds": 1e6}, {"model_bytes": 10**10}])
+def test_a_costly_member_stays_only_if_its_gain_is_more_than_noise(cost):
+    task = task_of(mixed_table("regression"))
+    truth = task.truth.values[:, None]
+    shared, own = np.random.default_rng(0).normal(size=(2, *truth.shape))
+    own -= shared * (own * shared).sum() / (shared * shared).sum()
+
+    def weights(error, **cost):
+        selector = ensembler_of(task, {"cheap": truth + shared, "other": truth + error})
+        vars(selector.trials["other"]).update(cost)
+        return selector.greedy_weights(None)
+
+    barely_different = 0.995 * shared + 0.12 * own
+    assert "other" in weights(barely_different)
+    assert weights(barely_different, **cost) == {"cheap": 1}
+    assert "other" in weights(own, **cost)
+
+
 def test_choosing_among_random_guesses_scores_as_chance():
     task = task_of(mixed_table(rows=400))
     guesses = np.random.default_rng(0).uniform(0.4, 0.6, (200, 400))

@@ -39,8 +39,8 @@ def test_a_shared_node_runs_once_and_a_given_or_unneeded_one_never():
 @pytest.mark.parametrize(
     ("kind", "before", "after"),
     [
-        ("multiclass", ["encoder"], ["calibrator"]),
-        ("regression", ["encoder"], ["intervals"]),
+        ("multiclass", ["encoder", "features", "scores"], ["calibrator"]),
+        ("regression", ["encoder", "features", "scores"], ["intervals"]),
         ("clustering", ["encoder", "features"], []),
         ("forecasting", ["encoder", "ends", "features"], ["forecasts", "intervals"]),
     ],

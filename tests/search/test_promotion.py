@@ -61,6 +61,19 @@ def test_more_time_buys_finer_folds_and_then_a_slower_rate():
     assert small["learning_rate"] == finer["learning_rate"]
 
 
+def test_a_forest_in_the_ensemble_gets_more_trees_while_there_is_time():
+    task = task_of(mixed_table())
+    state = FamilyState(built_in_space(type(task)).families["extra_trees"], task, 0, timed=True)
+    params, counts = task.normalise(state.space.complete({})), []
+    slow = TrialRecord("extra_trees_1", "extra_trees", params=params, fit_seconds=2)
+    assert scheduler.promoted(slow, state, Clock(time.monotonic(), 30)) is None
+    while params:
+        counts.append(params["trees"])
+        member = TrialRecord("extra_trees_1", "extra_trees", params=params, fit_seconds=0.2)
+        params = scheduler.promoted(member, state, Clock(time.monotonic(), 30))
+    assert counts == [40, 160, 640]
+
+
 def test_backtests_have_no_finer_form():
     assert promoted(task_of(tables.sales(), **tables.FORECAST), 1, budget=300) is None
 

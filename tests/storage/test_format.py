@@ -10,17 +10,13 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import automl
 from automl import export_model
 from automl.errors import StorageError
-from automl.model.file import read_booster
 from automl.storage import migrations
 from automl.storage.archive import Component, read_archive, write_archive
 from automl.storage.registry import CLASSES, tag_of
@@ -44,7 +40,7 @@ def manifest_of(path):
 def test_the_predictions_of_every_class_and_family_of_format_1_are_pinned():
     models = "".join(map(manifest_of, FIXTURES.glob("format-1/**/*.automl")))
     assert set(re.findall(r'"\$part": "(.+?)"', models)) == migrations.FORMAT_1_TAGS.keys()
-    assert set(migrations.FORMAT_1_TAGS.values()) <= CLASSES.keys()
+    assert set(migrations.FORMAT_1_TAGS.values()) <= CLASSES.keys() | migrations.REPLACED.keys()
     assert set(re.findall(r'"family": "(.+?)"', models)) >= {
         *("baseline", "linear", "naive_bayes", "nearest_neighbours", "svm", "kernel_ridge"),
         *("decision_tree", "random_forest", "extra_trees", "lightgbm", "catboost", "xgboost"),
@@ -100,7 +96,7 @@ def test_every_class_that_could_be_stored_has_a_tag():
         source = Path(importlib.util.find_spec(module.name).origin).read_text()
         if re.search(r"@dataclass.*\nclass \w+\(", source) and "import ray" not in source:
             importlib.import_module(module.name)
-    assert len({tag_of(kind) for kind in leaves(Component)}) >= len(migrations.FORMAT_1_TAGS)
+    assert len({tag_of(kind) for kind in leaves(Component)}) > len(CLASSES) - 5
 
 
 def test_a_class_without_a_tag_is_refused_with_the_line_to_add():
@@ -219,8 +215,8 @@ def array_named(entries, field):
     ].decode()
 
 
-def test_the_file_is_json_arrays_and_booster_text(entries, tmp_path):
-    assert {Path(name).suffix for name in entries} == {".json", ".npy", ".bin"}
+def test_the_file_is_json_and_arrays(entries, tmp_path):
+    assert {Path(name).suffix for name in entries} == {".json", ".npy"}
     manifest = json.loads(entries["manifest.json"])
     families = {name.rpartition("_")[0] for name in manifest["members_with_training_rows"]}
     assert families == {"nearest_neighbours"}
@@ -274,7 +270,7 @@ def test_bad_arrays_are_refused(entries, tmp_path):
 
 def test_other_files_are_refused(entries, runs, tmp_path):
     whole = runs("binary").folder.model_file.read_bytes()
-    at = whole.index(b"NUMPY") + 125  # in an array's values
+    at = whole.index(b".npy") + 40  # in an array's compressed bytes
     flipped = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
     for content in (b"", b"a,b\n1,2\n", whole[: len(whole) // 2], flipped):
         (tmp_path / "m.automl").write_bytes(content)
@@ -293,38 +289,10 @@ def test_library_drift_names_the_versions(entries, tmp_path):
         load(entries | {"manifest.json": json.dumps(manifest)}, tmp_path)
 
 
-def test_a_booster_that_loops_is_refused(entries, tmp_path):
+def test_a_booster_of_format_1_that_loops_is_refused(tmp_path):
+    with zipfile.ZipFile(FIXTURES / "format-1" / "regression" / "every-family.automl") as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
     name = next(name for name in entries if name.endswith(".bin"))
     looping = re.sub(rb"left_child=\d", b"left_child=0", entries[name])
-    with pytest.raises(StorageError, match="booster is malformed"):
+    with pytest.raises(StorageError, match="tree is malformed"):
         load(entries | {name: looping}, tmp_path)
-
-
-def booster_text():
-    random = np.random.default_rng(0)
-    x = np.column_stack([random.integers(0, 40, 600), random.normal(size=600)])
-    params = {"objective": "multiclass", "num_class": 4, "num_leaves": 4, "verbose": -1}
-    params |= {"min_data_per_group": 5, "num_threads": 1}
-    data = lightgbm.Dataset(x, x[:, 0] % 2 + (x[:, 1] > 0), categorical_feature=[0])
-    return lightgbm.train(params, data, 2).model_to_string().encode(), x
-
-
-TEXT, ROWS = booster_text()
-NUMBERS = [found.span() for found in re.finditer(rb"-?[\d.]+", TEXT[: TEXT.index(b"end of")])]
-SLIPS = [b"", b"0", b"1", b"-1", b"9", b"-9", b"1 1", b"999999999", b"1e+999", b"nan", b"x", b"\n"]
-
-
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(st.sampled_from(NUMBERS), st.sampled_from(SLIPS))
-def test_any_booster_that_passes_is_safe_for_lightgbm(span, slip):
-    read_booster(TEXT)
-    text = TEXT[: span[0]] + slip + TEXT[span[1] :]
-    trees = re.findall(rb"(?s)Tree=.*?\n\n\n", text)
-    sizes = " ".join(str(len(tree)) for tree in trees).encode()
-    text = re.sub(rb"tree_sizes=.*", b"tree_sizes=" + sizes, text)
-    try:
-        read_booster(text)
-        booster = lightgbm.Booster(model_str=text.decode())
-    except (ValueError, lightgbm.basic.LightGBMError):
-        return
-    assert booster.predict(ROWS, num_threads=1).shape == (len(ROWS), 4)

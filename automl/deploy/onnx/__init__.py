@@ -141,8 +141,9 @@ def _compare(model: TabularModel, content: bytes, feed: Feed) -> tuple[float, in
     expected = model.outputs(pd.DataFrame({name: cells[:, 0] for name, cells in feed.items()}))
     found = results[-1].reshape(expected.shape)
     differences = np.abs(found - expected)
-    # Amounts beyond 10,000 have to agree in their first eight digits.
-    wrong = ~(differences <= TOLERANCE * np.maximum(1, np.abs(expected).max() / 1e4)).all(axis=1)
+    # Networks and kernels round in float32, in proportion to the target's spread.
+    spread = np.ptp(np.quantile(expected, [0.05, 0.95]))
+    wrong = ~(differences <= TOLERANCE * max(1, spread, np.abs(expected).max() / 1e4)).all(axis=1)
     # A row on the very border may fall either way, so the label must fit the graph's own numbers.
     wrong |= results[0] != model.columns(found, PredictOptions.of({}))["prediction"]
     if wrong.any():

@@ -11,13 +11,12 @@ from automl.families import Predictor
 from automl.families.tabular.baseline import Constant
 from automl.families.tabular.kernel_ridge import KernelRidge
 from automl.families.tabular.kernels import SupportVectors
-from automl.families.tabular.lightgbm import LightGBM
 from automl.families.tabular.linear import Linear
 from automl.families.tabular.naive_bayes import NaiveBayes
 from automl.families.tabular.nearest_neighbours import Neighbours
 from automl.families.tabular.neural_network import NeuralNetwork
 from automl.families.tabular.pipeline import Pipeline
-from automl.families.tabular.trees import Trees
+from automl.families.tabular.tree_model import TreeModel
 from automl.features.design import Design
 from automl.features.interactions import Crosses, Selection, Step
 from automl.features.target_encoding import KEYS_PER_COLUMN, GroupMeans, KeyedMeans, ValueMeans
@@ -180,8 +179,7 @@ _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     GroupMeans: _group_means,
     ValueMeans: _value_means,
     Constant: lambda constant, x: _zeros(x) + constant.value.astype(float),
-    LightGBM: trees.lightgbm,
-    Trees: trees.forest,
+    TreeModel: trees.tree_model,
     Linear: _linear,
     NaiveBayes: _naive_bayes,
     NeuralNetwork: _neural_network,

@@ -7,16 +7,16 @@ from itertools import islice
 
 import numpy as np
 
+from automl.compiled.layers import Dense, tiled, untiled
 from automl.families import Params, Predictor, Stage
 from automl.families.forecasting import PanelShape
 from automl.families.forecasting.global_model import Examples, StandardScaler, global_family
-from automl.families.tabular.lightgbm import Booster, boost
+from automl.families.tabular.lightgbm import boost
 from automl.families.tabular.neural_network import Network, batch_size, train_network
 
 PASSES = 4
 # In mean absolute targets. Huber's loss does as well as the absolute one, in half the time.
 HUBER_BEND = 0.5
-_ROWS_WORTH_THREADS = 256
 
 
 @dataclass
@@ -53,15 +53,6 @@ def _linear_seconds(rows: float, columns: float, shape: PanelShape, params: Para
     return PASSES * (rows * columns * (3e-9 + 2e-11 * columns) + 5e-11 * columns**3)
 
 
-@dataclass
-class Trees(Predictor):
-    booster: Booster
-    scale: float
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        return self.scale * self.booster.raw(x, threads=int(len(x) < _ROWS_WORTH_THREADS))
-
-
 def _learn_lightgbm(examples: Examples, params: Params) -> Iterator[Stage]:
     import lightgbm
 
@@ -83,8 +74,7 @@ def _learn_lightgbm(examples: Examples, params: Params) -> Iterator[Stage]:
         "seed": examples.source.seed,
     }
     dataset = lightgbm.Dataset(examples.x, y / scale, weight=weights)
-    wrap = partial(Trees, scale=scale)
-    for stage in boost(native, dataset, examples.valid, wrap, params["rounds"]):
+    for stage in boost(native, dataset, examples.valid, 0.0, scale, params["rounds"]):
         yield Stage(scale * stage.predictions, stage.freeze)
 
 
@@ -108,7 +98,7 @@ class Perceptron(Predictor):
 def _learn_network(examples: Examples, params: Params) -> Iterator[Stage]:
     standardise = StandardScaler.fit(examples.x)
     scale = float(np.average(np.abs(examples.y), weights=examples.weights)) or 1.0
-    valid = standardise(examples.valid)
+    valid = tiled(standardise(examples.valid))
     networks = train_network(
         standardise(examples.x),
         examples.y / scale,
@@ -118,8 +108,7 @@ def _learn_network(examples: Examples, params: Params) -> Iterator[Stage]:
         seed=examples.source.seed,
     )
     for network in islice(networks, params["stages"]):
-        blocks = np.array_split(valid, len(valid) // 2000 + 1)
-        outputs = np.vstack([network.forward(block) for block in blocks])
+        outputs = untiled(Dense(network.layers)(valid), len(examples.valid))
         yield Stage(scale * outputs, partial(Perceptron, standardise, network, scale))
 
 

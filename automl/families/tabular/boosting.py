@@ -1,13 +1,13 @@
 """What all gradient-boosting families share: stage lengths, costs and target scaling."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, TrialConfig
+from automl.families import Family, Params, Shape, TrialConfig
 from automl.families.tabular import Fold
+from automl.families.tabular.tree_model import Link
 
 # A target without noise would otherwise grow a model without end.
 MAX_ROUNDS_TIMES_RATE = 160
@@ -18,16 +18,6 @@ MIN_SAMPLE_ROWS, AMPLE_ROWS, HUGE_ROWS = 20_000, 200_000, 1_000_000
 BINNING_SECONDS_PER_CELL = 8e-8
 # On small tables a slower rate measures no better. The minimum rate only bounds the cost.
 SLOWER_FROM_ROWS, SLOWER_FROM_RATE = 8000, 0.04
-
-
-@dataclass
-class NativeModel(Predictor):
-    """A booster in its library's own format, with what `outputs` needs."""
-
-    content: bytes
-    classes: int
-    offset: float
-    scale: float
 
 
 def stage_rounds(cells: int, learning_rate: float) -> Iterator[int]:
@@ -49,6 +39,10 @@ def standard_target(fold: Fold, objective: str) -> tuple[np.ndarray, float, floa
     if objective in ("poisson", "tweedie"):
         offset, scale = 0.0, offset or 1.0
     return (fold.y - offset) / scale, offset, scale
+
+
+def link(classes: int) -> Link:
+    return "softmax" if classes > 2 else "logistic" if classes else "identity"
 
 
 def outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np.ndarray:

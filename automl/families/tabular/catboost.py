@@ -1,31 +1,16 @@
 """Gradient-boosted symmetric trees from CatBoost."""
 
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from automl.families import Params, Predictor, Stage, softmax
+from automl.families import Params, Predictor, Stage
 from automl.families.tabular import Fold, boosting
+from automl.families.tabular.tree_model import TreeModel, apply_link
 from automl.features.matrix import Features
-
-
-@dataclass
-class CatBoost(boosting.NativeModel):
-    """A model in CatBoost's own binary format."""
-
-    @cached_property
-    def native(self) -> Any:
-        import catboost
-
-        return catboost.CatBoost().load_model(blob=self.content)
-
-    def predict(self, inputs: Features) -> np.ndarray:
-        return _outputs(_scores(self.native, inputs), self.classes, self.offset, self.scale)
+from automl.trees.readers import from_catboost
 
 
 def _scores(model: Any, x: Features) -> np.ndarray:
@@ -33,14 +18,6 @@ def _scores(model: Any, x: Features) -> np.ndarray:
     return (
         model.predict(x.values.view(), "RawFormulaVal", thread_count=1) if len(x) else np.empty(0)
     )
-
-
-def _outputs(scores: np.ndarray, classes: int, offset: float, scale: float) -> np.ndarray:
-    if classes == 2:
-        scores = 0.5 + 0.5 * np.tanh(scores / 2)
-    elif classes:
-        scores = softmax(scores.reshape(-1, classes))
-    return boosting.outputs(scores, classes, offset, scale)
 
 
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
@@ -59,10 +36,10 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         x, y = x.take(np.append(np.arange(len(y)), 0 * absent)), np.append(y, absent)
     pool = catboost.Pool(x.values.view(), y, weight=weights, thread_count=fold.threads)
 
+    link = boosting.link(fold.classes)
+
     def freeze(parts: list[Any]) -> Predictor:
-        with tempfile.TemporaryDirectory() as folder:
-            catboost.sum_models(parts).save_model(f"{folder}/model")
-            return CatBoost(Path(folder, "model").read_bytes(), fold.classes, offset, scale)
+        return TreeModel(from_catboost(catboost.sum_models(parts)), link, offset, scale)
 
     parts: list[Any] = []
     trained = validated = np.zeros(1)
@@ -73,7 +50,8 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         trained = trained + _scores(parts[-1], x)
         validated = validated + _scores(parts[-1], fold.valid)
         pool.set_baseline(trained)
-        yield Stage(_outputs(validated, fold.classes, offset, scale), partial(freeze, list(parts)))
+        sums = validated.reshape(-1, fold.classes if link == "softmax" else 1)
+        yield Stage(offset + scale * apply_link(link, sums), partial(freeze, list(parts)))
 
 
 CATBOOST_FAMILY = boosting.family(

@@ -5,10 +5,11 @@ Each stage stretches the inputs along the directions in which the last stage's f
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
+from automl.compiled.layers import MIN_SQUARED_DISTANCE, Dense, Radial
 from automl.families import Family, Params, Shape, Stage, TrialConfig, best_scale, softmax
 from automl.families.tabular import Fold
 from automl.families.tabular.kernels import KernelModel, secret_generator, synthetic_centres
@@ -34,21 +35,21 @@ class KernelRidge(KernelModel):
     weights: np.ndarray
     bias: np.ndarray
 
-    def predict(self, inputs: Features, in_float32: bool = False) -> np.ndarray:
-        vectors = self.vectors if in_float32 else self.precise_vectors
+    @cached_property
+    def _layers(self) -> tuple[Dense, Radial]:
+        radial = self._radial(self.vectors, self.weights, "matern" if self.smooth else "laplace")
+        return Dense([np.pad(self.stretch, ((0, 1), (0, 0)))], radial.dtype.type), radial
 
-        def score(x: np.ndarray) -> np.ndarray:
-            points = (x @ self.stretch).astype(vectors.dtype)
-            return _kernel(_distances(points, vectors), self.smooth) @ self.weights + self.bias
-
-        scores = self.design.score(score, inputs, 8 * len(vectors))
+    def predict(self, inputs: Features) -> np.ndarray:
+        stretch, radial = self._layers
+        scores = self.design.score(lambda x: radial(stretch(x)), inputs, radial.dtype.type)
+        scores += self.bias
         return softmax(scores) if len(self.bias) > 1 else scores
 
 
 def _distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    # The offset keeps rounding errors from growing where the root is steep.
     squared = squared_distances(points, others)
-    squared += 1e-6
+    squared += MIN_SQUARED_DISTANCE
     return np.sqrt(squared, out=squared)
 
 
@@ -148,8 +149,9 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
             scale = best_scale(signs * unseen[late] + offset, fold.y[order][late])
             bias = scale * offset
         scaled = (scale * signs * weights).astype(np.float32)
-        model = KernelRidge(design, centres, stretch, smooth, scaled, bias, are_rows=False)
-        yield Stage(model.predict(fold.valid, in_float32=True), lambda model=model: model)  # type: ignore[misc]
+        yield fold.stage(
+            KernelRidge(design, centres, stretch, smooth, scaled, bias, are_rows=False)
+        )
         products = _gradient_products(centres, weights, smooth)
         stretch = _stretch_from(stretch @ products @ stretch.T, params)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from automl.compiled.layers import Profile, Radial, tiled
 from automl.families import (
     Family,
     Params,
@@ -21,12 +22,15 @@ from automl.families import (
 from automl.families.tabular import Fold
 from automl.features.design import Design, squared_distances
 from automl.features.matrix import Features
+from automl.schema.cells import subsample
 
 # How far a centre moves along the lines from its row to the nearest two other rows.
 _STEPS = np.array([0.4, -0.15])
 _BLOCK_ROWS = 64
 _MAX_ITERATIONS_PER_ROW = 10
 _JITTER = 1e-4
+# Of a kernel model's scores, as a share of their size.
+MAX_ROUNDING = 2e-5
 
 
 @dataclass
@@ -41,10 +45,18 @@ class KernelModel(Predictor):
     def keeps_training_rows(self) -> bool:
         return self.are_rows
 
-    @cached_property
-    def precise_vectors(self) -> np.ndarray:
-        """So that a row gets the same prediction alone as in a batch."""
-        return self.vectors.astype(np.float64)
+    def _radial(self, centres: np.ndarray, weights: np.ndarray, profile: Profile) -> Radial:
+        """In float32, unless large weights that cancel each other would magnify its rounding."""
+        radial = Radial(centres, weights, profile, np.float32)
+        some = radial(tiled(centres[subsample(len(centres), 32)]))
+        rounding = 1e-7 * np.linalg.norm(weights.astype(np.float64), axis=0).max()
+        if rounding <= MAX_ROUNDING * np.abs(some).max(initial=0):
+            return radial
+        return Radial(centres, weights, profile, np.float64)
+
+    @property
+    def nanoseconds(self) -> float:
+        return self.design.nanoseconds + 0.11 * len(self.vectors) + 0.009 * self.vectors.size
 
 
 def secret_generator(values: np.ndarray) -> np.random.Generator:
@@ -85,12 +97,16 @@ class SupportVectors(KernelModel):
     weights: np.ndarray
     bias: np.ndarray
 
-    def predict(self, inputs: Features) -> np.ndarray:
-        def score(x: np.ndarray) -> np.ndarray:
-            squared = squared_distances(x, self.precise_vectors)
-            return _kernel(squared, self.gamma) @ self.weights + self.bias
+    @cached_property
+    def _layer(self) -> Radial:
+        centres = self.vectors.astype(np.float64) * self.gamma**0.5
+        return self._radial(centres, self.weights, "gaussian")
 
-        scores = self.design.score(score, inputs, 8 * len(self.vectors))
+    def predict(self, inputs: Features) -> np.ndarray:
+        def score(tiles: np.ndarray) -> np.ndarray:
+            return self._layer(tiles * self.gamma**0.5)
+
+        scores = self.design.score(score, inputs, self._layer.dtype.type) + self.bias
         return softmax(scores) if len(self.bias) > 1 else scores
 
 

@@ -1,16 +1,15 @@
 """Gradient-boosted trees from LightGBM."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from automl.families import Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold, boosting
-from automl.features.matrix import Features
-from automl.storage.archive import Component
+from automl.families.tabular.tree_model import Link, TreeModel
+from automl.trees.readers import from_lightgbm, lightgbm_objective
 
 if TYPE_CHECKING:
     import lightgbm
@@ -18,37 +17,36 @@ if TYPE_CHECKING:
 
 QUIET_AND_REPEATABLE: dict[str, Any] = {"verbose": -1, "metric": "None", "deterministic": True}
 _OBJECTIVES = {"squared": "l2", "absolute": "l1", "poisson": "poisson", "tweedie": "tweedie"}
+_LINKS: dict[str, Link] = {
+    "binary": "logistic",
+    "multiclass": "softmax",
+    "poisson": "exp",
+    "tweedie": "exp",
+}
 _PORTFOLIO_ROWS = 20_000  # the table size that the portfolio's `num_leaves` suit
 _USUAL_LEAVES = 31
 _MANY_LEVELS = 64
 _BINS_OF_CROSSES = 47  # they are many, and time goes with the number of bins
 
 
-@dataclass
-class Booster(Component):
-    """A model in LightGBM's own text format."""
-
-    text: bytes
-
-    @cached_property
-    def native(self) -> "lightgbm.Booster":
-        import lightgbm
-
-        return lightgbm.Booster(model_str=self.text.decode())
-
-    def raw(self, x: np.ndarray, threads: int = 1) -> np.ndarray:
-        """LightGBM's own prediction; 0 threads are as many as OpenMP has."""
-        return np.asarray(self.native.predict(x, num_threads=threads, verbose=-1))
+def read_booster(text: bytes, offset: float = 0.0, scale: float = 1.0) -> TreeModel:
+    """The model in a booster's text form."""
+    link = _LINKS.get(lightgbm_objective(text), "identity")
+    return TreeModel(from_lightgbm(text), link, offset, scale)
 
 
 def boost(
     native_params: dict[str, Any],
     dataset: "lightgbm.Dataset",
     valid: np.ndarray,
-    wrap: Callable[[Booster], Predictor],
+    offset: float,
+    scale: float,
     max_rounds: float = np.inf,
 ) -> Iterator[Stage]:
-    """Train in stages, with LightGBM's own predictions for `valid`. `wrap` makes the models."""
+    """Train in stages, whose models predict `offset + scale * booster`.
+
+    The stages' predictions for `valid` are the booster's, which it updates with each tree.
+    """
     import lightgbm
 
     # Left to choose between row-wise and column-wise histograms, LightGBM times both.
@@ -71,7 +69,7 @@ def boost(
         return []
 
     def freeze(rounds: int) -> Predictor:
-        return wrap(Booster(booster.model_to_string(num_iteration=rounds).encode()))
+        return read_booster(booster.model_to_string(num_iteration=rounds).encode(), offset, scale)
 
     cells = dataset.num_data() * dataset.num_feature() * booster.num_model_per_iteration()
     for rounds in boosting.stage_rounds(cells, native_params.get("learning_rate", 0.1)):
@@ -80,21 +78,6 @@ def boost(
         yield Stage(predictions, partial(freeze, booster.current_iteration()))
         if all(no_split) or booster.current_iteration() >= max_rounds:
             return
-
-
-@dataclass
-class LightGBM(Predictor):
-    """Predicts `offset + scale * booster` for a number, and probabilities for classes."""
-
-    booster: Booster
-    classes: int
-    offset: float
-    scale: float
-
-    def predict(self, inputs: Features) -> np.ndarray:
-        return boosting.outputs(
-            self.booster.raw(inputs.values), self.classes, self.offset, self.scale
-        )
 
 
 def _task_params(fold: Fold, objective: str) -> dict[str, Any]:
@@ -141,8 +124,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     dataset = lightgbm.Dataset(
         fold.x.values, y, weight=fold.weights, categorical_feature=categories
     )
-    wrap = partial(LightGBM, classes=fold.classes, offset=offset, scale=scale)
-    for stage in boost(native, dataset, fold.valid.values, wrap):
+    for stage in boost(native, dataset, fold.valid.values, offset, scale):
         yield Stage(boosting.outputs(stage.predictions, fold.classes, offset, scale), stage.freeze)
 
 

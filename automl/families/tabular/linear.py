@@ -26,8 +26,16 @@ class Linear(Predictor):
     text_weights: np.ndarray | None
     bias: np.ndarray
 
+    @property
+    def reads_text(self) -> bool:
+        return self.text_weights is not None
+
+    @property
+    def nanoseconds(self) -> float:
+        return self.design.nanoseconds + 0.05 * self.weights.size
+
     def predict(self, inputs: Features) -> np.ndarray:
-        scores = self.design.score(lambda x: x @ self.weights, inputs, self.design.width)
+        scores = self.design.score(lambda tiles: self.weights.T @ tiles, inputs, np.float64)
         scores += self.bias
         if self.text_weights is not None:
             scores += inputs.text @ self.text_weights

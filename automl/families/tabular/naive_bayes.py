@@ -21,11 +21,19 @@ class NaiveBayes(Predictor):
     text_weights: np.ndarray | None
     bias: np.ndarray
 
-    def predict(self, inputs: Features) -> np.ndarray:
-        def score(x: np.ndarray) -> np.ndarray:
-            return np.square(x) @ self.squares + x @ self.weights + self.bias
+    @property
+    def reads_text(self) -> bool:
+        return self.text_weights is not None
 
-        scores = self.design.score(score, inputs, self.design.width)
+    @property
+    def nanoseconds(self) -> float:
+        return self.design.nanoseconds + 0.1 * self.weights.size
+
+    def predict(self, inputs: Features) -> np.ndarray:
+        def score(tiles: np.ndarray) -> np.ndarray:
+            return self.squares.T @ np.square(tiles) + self.weights.T @ tiles
+
+        scores = self.design.score(score, inputs, np.float64) + self.bias
         if self.text_weights is not None:
             scores += inputs.text @ self.text_weights
         return softmax(scores)

@@ -8,7 +8,7 @@ import numpy as np
 
 from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold
-from automl.features.design import Design, squared_distances
+from automl.features.design import Design, in_blocks, squared_distances
 from automl.features.matrix import Features
 
 # Beyond the last neighbour by this much, so that rows at the same distance all count alike.
@@ -37,12 +37,16 @@ class Neighbours(Predictor):
     def _precise_rows(self) -> np.ndarray:
         return self.rows.astype(np.float64)
 
+    @property
+    def nanoseconds(self) -> float:
+        return 5 * len(self.rows) + 0.03 * self.rows.size
+
     def predict(self, inputs: Features) -> np.ndarray:
-        means = self.design.score(self._neighbourhood_means, inputs, 8 * len(self.rows))
+        means = in_blocks(self._neighbourhood_means, inputs.values, 8 * len(self.rows))
         return means + self.prior_share * (self.prior - means) if len(self.prior) > 1 else means
 
-    def _neighbourhood_means(self, x: np.ndarray) -> np.ndarray:
-        distances = squared_distances(x, self._precise_rows)
+    def _neighbourhood_means(self, values: np.ndarray) -> np.ndarray:
+        distances = squared_distances(self.design.apply(values), self._precise_rows)
         reach = np.partition(distances, self.count, axis=1)[:, self.count, None] + self.tie_margin
         closeness = np.subtract(reach, distances, out=distances)
         sums = np.maximum(closeness, 0, out=closeness) @ self.totals

@@ -1,16 +1,17 @@
 """A multilayer perceptron in NumPy, and its optimiser."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
+from automl.compiled.layers import Dense, tiled, untiled
 from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig, softmax
 from automl.families.tabular import Fold
-from automl.features.design import Design, in_blocks
+from automl.features.design import Design
 from automl.features.matrix import Features
 from automl.storage.archive import Component
 
@@ -86,18 +87,14 @@ class Network(Component):
     """Dense layers with SiLU between them. Each matrix has the bias as its last row."""
 
     layers: list[np.ndarray]
-    _cast: dict[np.dtype, list[np.ndarray]] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def dense(self) -> Dense:
+        return Dense(self.layers)
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        """Raw outputs, in the precision of `x`."""
-        if x.dtype not in self._cast:
-            self._cast[x.dtype] = [layer.astype(x.dtype, copy=False) for layer in self.layers]
-        *hidden, last = self._cast[x.dtype]
-        for layer in hidden:
-            x = x @ layer[:-1]
-            x += layer[-1]
-            x *= _sigmoid(x)
-        return x @ last[:-1] + last[-1]
+        """Raw outputs, in float32."""
+        return untiled(self.dense(tiled(x)), len(x))
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -236,11 +233,15 @@ class NeuralNetwork(Predictor):
     offset: float
     scale: float
 
-    def predict(self, inputs: Features) -> np.ndarray:
-        return self.design.score(self.from_design, inputs, 8 * max(self.network.layers[0].shape))
+    @property
+    def nanoseconds(self) -> float:
+        layers = self.network.layers
+        return self.design.nanoseconds + sum(0.01 * each.size + 0.2 * len(each) for each in layers)
 
-    def from_design(self, x: np.ndarray) -> np.ndarray:
-        scores = self.network.forward(x).astype(np.float64, copy=False)
+    def predict(self, inputs: Features) -> np.ndarray:
+        return self.from_scores(self.design.score(self.network.dense, inputs, np.float32))
+
+    def from_scores(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores) if scores.shape[1] > 1 else self.offset + self.scale * scores
 
 
@@ -248,7 +249,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     design = Design.fit(fold.x, ramps=params["ramps"])
     offset, scale = fold.target_scale()
     rows = slice(None, None, len(fold.x) * design.width // MAX_INPUT_CELLS + 1)
-    valid = design.apply(fold.valid.values, np.float32)
+    valid = design.tiles(fold.valid.values, np.float32)
     for network in train_network(
         design.apply(fold.x.values[rows], np.float32),
         ((fold.targets()[rows] - offset) / scale).astype(np.float32),
@@ -258,7 +259,8 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         seed=fold.seed,
     ):
         freeze = partial(NeuralNetwork, design, network, offset, scale)
-        yield Stage(in_blocks(freeze().from_design, valid, 8 * params["width"]), freeze)
+        scores = untiled(Dense(network.layers)(valid), len(fold.valid)).astype(np.float64, "C")
+        yield Stage(freeze().from_scores(scores), freeze)
 
 
 def seconds(shape: Shape, config: TrialConfig) -> float:

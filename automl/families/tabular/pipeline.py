@@ -49,10 +49,17 @@ class Pipeline(Predictor):
     def keeps_training_rows(self) -> bool:
         return self.predictor.keeps_training_rows
 
+    @property
+    def nanoseconds(self) -> float:
+        return self.predictor.nanoseconds + sum(step.nanoseconds for step in self.steps)
+
     def predict(self, inputs: Features) -> np.ndarray:
         for step in self.steps:
             inputs = step.apply(inputs)
-        return _undo_log(self.predictor.predict(inputs), self.log_range, self.log_shift)
+        return self.on_target_scale(self.predictor.predict(inputs))
+
+    def on_target_scale(self, outputs: np.ndarray) -> np.ndarray:
+        return _undo_log(outputs, self.log_range, self.log_shift)
 
 
 def _undo_log(outputs: np.ndarray, limits: tuple[float, float] | None, shift: float) -> np.ndarray:

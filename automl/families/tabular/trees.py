@@ -1,101 +1,37 @@
 """Decision trees, random forests and extra trees: grown by scikit-learn, stored as arrays."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig
+from automl.families import Family, Params, Shape, Stage, TrialConfig
 from automl.families.tabular import Fold
-from automl.features.design import in_blocks
-from automl.features.matrix import Features
+from automl.families.tabular.tree_model import TreeModel
+from automl.trees import Trees
+from automl.trees.readers import from_scikit_learn
 
 MAX_LEAVES = 4096
+MAX_TREES = 640
 _STAGES = 4
 
 
-@dataclass
-class Trees(Predictor):
-    """The mean of several trees, whose inner nodes are numbered together.
-
-    A row goes to `children[node, 1]` if its value in `columns[node]` is above `thresholds[node]`,
-    or is missing and `missing_right[node]`; else to `children[node, 0]`. A negative child or root
-    `c` is a leaf that predicts `values[~c]`.
-    """
-
-    roots: np.ndarray
-    columns: np.ndarray
-    thresholds: np.ndarray
-    missing_right: np.ndarray
-    children: np.ndarray
-    values: np.ndarray
-
-    def __post_init__(self) -> None:
-        # Children after their parents: a damaged file cannot make prediction loop.
-        parents = np.arange(len(self.children))[:, None]
-        if ((self.children >= 0) & (self.children <= parents)).any():
-            raise ValueError("a tree has a cycle")
-
-    def predict(self, inputs: Features) -> np.ndarray:
-        cells = len(self.roots) * max(32, self.values.shape[1])
-        return in_blocks(self._predict_block, inputs.values, cells)
-
-    def _predict_block(self, x: np.ndarray) -> np.ndarray:
-        cells, children = x.ravel(), self.children.ravel()
-        any_missing = np.isnan(cells).any()
-        leaves = np.repeat(self.roots, len(x))
-        walking = np.flatnonzero(leaves >= 0)
-        nodes, row_starts = leaves[walking], walking % max(1, len(x)) * x.shape[1]
-        while len(nodes):
-            values = cells.take(row_starts + self.columns.take(nodes))
-            right = values > self.thresholds.take(nodes)
-            if any_missing:
-                right |= np.isnan(values) & self.missing_right.take(nodes)
-            nodes = children.take(2 * nodes + right)
-            if nodes.min() < 0:
-                leaves[walking] = nodes
-                going = np.flatnonzero(nodes >= 0)
-                nodes, walking, row_starts = nodes[going], walking[going], row_starts[going]
-        shape = len(self.roots), len(x), self.values.shape[1]
-        return self.values[~leaves].reshape(shape).mean(axis=0)
+def mean_of_trees(values: np.ndarray, build: Callable[[np.ndarray], Trees]) -> TreeModel:
+    """`build` makes the trees from their leaves' values, which have a column for each output."""
+    # Leaves are float32, so a number's are stored around its median and at a usual size.
+    offset = float(np.median(values)) if values.shape[1] == 1 else 0.0
+    size = float(2.0 ** np.frexp(np.abs(values - offset).max())[1])
+    trees = build((values - offset) / size)
+    return TreeModel(trees, "identity", offset, size / len(trees.roots))
 
 
-@np.errstate(over="ignore")
-def rounded_down(thresholds: np.ndarray) -> np.ndarray:
-    """In float32, which then splits float32 values exactly as the originals do."""
-    rounded = thresholds.astype(np.float32)
-    return np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
-
-
-def flatten(trees: Sequence[Any], present: np.ndarray, outputs: int) -> Trees:
-    """Join scikit-learn `Tree`s, whose outputs are the `present` ones."""
-
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([getattr(tree, name) for tree in trees])
-
-    counts = [tree.node_count for tree in trees]
-    starts = np.cumsum(counts) - counts
-    children = np.column_stack([joined("children_left"), joined("children_right")])
-    inner = children[:, 0] >= 0
-    children += np.repeat(starts, counts)[:, None]
-
-    # Pure leaves repeat, so each distinct row of values is stored once.
-    leaf_values = np.concatenate([tree.value[tree.children_left < 0, 0] for tree in trees])
-    fingerprints = leaf_values @ np.random.default_rng(0).uniform(1, 2, len(present))
-    _, first, value_rows = np.unique(fingerprints, return_index=True, return_inverse=True)
-    values = np.zeros((len(first), outputs))
-    values[:, present] = leaf_values[first]
-    numbers = np.cumsum(inner, dtype=np.int32) - 1
-    numbers[~inner] = ~value_rows
-
-    thresholds = rounded_down(joined("threshold")[inner])
-    missing_right = joined("missing_go_to_left")[inner] == 0
-    columns = joined("feature")[inner].astype(np.int32)
-    return Trees(
-        numbers[starts], columns, thresholds, missing_right, numbers[children[inner]], values
-    )
+def from_forest(trees: Sequence[Any], present: np.ndarray, outputs: int) -> TreeModel:
+    """From scikit-learn `Tree`s, whose outputs are the `present` ones."""
+    leaves = np.concatenate([tree.value[tree.children_left < 0, 0] for tree in trees])
+    values = np.zeros((len(leaves), outputs))
+    values[:, present] = leaves
+    return mean_of_trees(values, partial(from_scikit_learn, trees))
 
 
 def grow(kind: str, fold: Fold, params: Params, **options: Any) -> Iterator[Stage]:
@@ -123,7 +59,7 @@ def grow(kind: str, fold: Fold, params: Params, **options: Any) -> Iterator[Stag
         for tree in forest.estimators_:
             trees.append(tree.tree_)
             total[:, present] += tree.tree_.value[tree.tree_.apply(fold.valid.values), 0]
-        yield Stage(total / len(trees), partial(flatten, list(trees), present, outputs))
+        yield Stage(total / len(trees), partial(from_forest, list(trees), present, outputs))
 
 
 def seconds(shape: Shape, config: TrialConfig, per_split_cell: float = 1.2e-8) -> float:
@@ -133,7 +69,14 @@ def seconds(shape: Shape, config: TrialConfig, per_split_cell: float = 1.2e-8) -
     return 0.01 + params.get("trees", 1) * per_tree
 
 
+def more_trees(shape: Shape, params: Params) -> Params:
+    """Early stopping keeps as many as help, and the ensemble weighs that against their cost."""
+    return {**params, "trees": max(min(4 * params["trees"], MAX_TREES), params["trees"])}
+
+
 # A forest of one tree that sees every row and column is a plain decision tree.
 DECISION_TREE_FAMILY = Family(partial(grow, "RandomForest", bootstrap=False), seconds)
-RANDOM_FOREST_FAMILY = Family(partial(grow, "RandomForest"), seconds)
-EXTRA_TREES_FAMILY = Family(partial(grow, "ExtraTrees"), partial(seconds, per_split_cell=5e-9))
+RANDOM_FOREST_FAMILY = Family(partial(grow, "RandomForest"), seconds, slower=more_trees)
+EXTRA_TREES_FAMILY = Family(
+    partial(grow, "ExtraTrees"), partial(seconds, per_split_cell=5e-9), slower=more_trees
+)

@@ -1,30 +1,12 @@
 """Gradient-boosted trees from XGBoost."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
-
-import numpy as np
+from functools import partial
 
 from automl.families import Params, Predictor, Stage
 from automl.families.tabular import Fold, boosting
-from automl.features.matrix import Features
-
-
-@dataclass
-class XGBoost(boosting.NativeModel):
-    """A model in XGBoost's own binary JSON."""
-
-    @cached_property
-    def native(self) -> Any:
-        import xgboost
-
-        return xgboost.Booster(model_file=bytearray(self.content))
-
-    def predict(self, inputs: Features) -> np.ndarray:
-        scores = self.native.inplace_predict(inputs.values)
-        return boosting.outputs(scores, self.classes, self.offset, self.scale)
+from automl.families.tabular.tree_model import TreeModel
+from automl.trees.readers import from_xgboost
 
 
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
@@ -42,7 +24,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     booster = xgboost.Booster(settings, cache=[train, valid])
 
     def freeze(rounds: int) -> Predictor:
-        return XGBoost(bytes(booster[:rounds].save_raw("ubj")), fold.classes, offset, scale)
+        return TreeModel(from_xgboost(booster[:rounds]), boosting.link(fold.classes), offset, scale)
 
     done = 0
     for rounds in boosting.stage_rounds(fold.x.values.size, params["learning_rate"]):
