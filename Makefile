@@ -1,9 +1,10 @@
-# Every target makes the environment that it needs. Choose another Python with PYTHON=python3.13.
-PYTHON ?= python3
+# Every target makes the environment that it needs. Choose another Python with PYTHON=PATH.
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 BIN := .venv/bin
 ENVS ?= .venvs
 EXTRAS := $(abspath $(ENVS))/extras
-WHEEL := $(abspath $(ENVS))/$(shell $(PYTHON) -c 'import sys; print("py%d%d" % sys.version_info[:2])')
+WHEEL := $(abspath $(ENVS))/installed
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test test-slow test-ray test-extras test-installed lint pins env env-extras env-installed
@@ -19,7 +20,7 @@ test-slow: env
 
 # The tests marked `ray`, on the oldest Ray that is allowed and on the newest.
 test-ray: env
-	set -e; for ray in 'ray==2.52.*' 'ray<3'; do \
+	set -e; for ray in 'ray==2.55.*' 'ray<3'; do \
 		rm -rf $(ENVS)/ray; \
 		$(BIN)/python -m pip install --quiet --no-deps --target $(ENVS)/ray "$$ray"; \
 		PYTHONPATH=$(abspath $(ENVS))/ray $(BIN)/pytest -m ray; \
@@ -48,8 +49,8 @@ lint: env
 
 # Pins the newest versions that pyproject.toml allows. Needs uv.
 pins:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
-		--no-annotate --no-header --quiet --output-file constraints.txt
+	uv pip compile pyproject.toml --extra dev --universal --python-version $(PYTHON_VERSION) \
+		--upgrade --no-annotate --no-header --quiet --output-file constraints.txt
 
 env: .venv/.installed-dev
 
@@ -69,8 +70,6 @@ env-installed: | $(WHEEL)/bin/python
 	$(BIN)/python $(INSTALL) --editable ".[dev]"
 	touch $@ .venv/.installed
 
-# PyTorch comes first and by version, so that a CPU build which pip is pointed to is taken.
 $(EXTRAS)/.installed: pyproject.toml constraints.txt | $(EXTRAS)/bin/python
-	$(EXTRAS)/bin/python $(INSTALL) torch==2.13.0
 	$(EXTRAS)/bin/python $(INSTALL) --editable ".[dev,boosters,pretrained]"
 	touch $@

@@ -112,7 +112,7 @@ def ignoring_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def limited_threads(pools: "ThreadpoolController", count: int) -> Iterator[None]:
+def limited_threads(pools: ThreadpoolController, count: int) -> Iterator[None]:
     """OpenMP's limit belongs to the calling thread, and BLAS's to the whole process."""
     blas, openmp = pools.select(user_api="blas"), pools.select(user_api="openmp")
     with (

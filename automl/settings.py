@@ -5,9 +5,10 @@ import pkgutil
 import re
 import sys
 import tomllib
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -53,9 +54,6 @@ Duration = Annotated[float, BeforeValidator(_to_seconds), Field(gt=0, allow_inf_
 FROM_PAIRS = BeforeValidator(_split_pairs)
 
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
 class Options(BaseModel):
     """A group of options. A field's description is its help text."""
 
@@ -82,11 +80,11 @@ class Options(BaseModel):
             raise SettingsError(f"{option}: {reason}; got {problem['input']!r}.") from None
 
 
-def with_options(group: type[Options]) -> Callable[[Function], Function]:
+def with_options[F: Callable[..., Any]](group: type[Options]) -> Callable[[F], F]:
     """Makes `help` show the options that a function takes as `**options`."""
 
     def decorate(function: Any) -> Any:
-        signature = inspect.signature(function)
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
         *named, _ = signature.parameters.values()
         fields = {n: f for n, f in group.model_fields.items() if n not in signature.parameters}
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 REQUIREMENTS = Path(__file__).parent / "peers"
+PEERS_PYTHON = "python3.11"  # the one that their requirements are pinned for
 
 
 def python_of(name: str | None, folder: Path) -> str:
@@ -16,7 +17,7 @@ def python_of(name: str | None, folder: Path) -> str:
     wanted, installed = REQUIREMENTS / f"{name}.txt", home / "installed.txt"
     if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
         print(f"Installing {name} in {home}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run([PEERS_PYTHON, "-m", "venv", "--clear", home], check=True)
         # The lists are complete, and leave out packages that are declared but never used.
         install = [python, "-m", "pip", "install", "--quiet", "--no-deps", "-r", str(wanted)]
         subprocess.run(install, check=True)

@@ -89,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.fit_only:
         return
     os.environ.update(AVX2_ONLY if options.avx2 else {})
-    results = pd.DataFrame(map(measure, runs, jobs))
+    results = pd.DataFrame(map(measure, runs, jobs, strict=True))
     results.to_csv(out := cache / f"prediction{'-avx2' * options.avx2}.csv", index=False)
     print(report(results))
     print(f"Wrote {out}", file=sys.stderr)

@@ -45,7 +45,7 @@ class DataSet:
         """Tells results for these files from results for others of the same name."""
         return hashlib.sha256(self.train.read_bytes() + self.test.read_bytes()).hexdigest()[:8]
 
-    def cases(self) -> list["Case"]:
+    def cases(self) -> list[Case]:
         windows = ROLLING_WINDOWS if self.is_forecast and not self.is_panel else 1
         return [Case(self, window) for window in range(windows)]
 

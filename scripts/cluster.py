@@ -79,7 +79,7 @@ class Node:
         print(f"       {message}")
         return message if process.returncode == 2 else "", time.monotonic() - started
 
-    def up(self) -> "Node":
+    def up(self) -> Node:
         check(self.starting.wait() == 0, f"{self.name} is up")
         return self
 

@@ -31,7 +31,7 @@ def encodable(text: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def print_table(frame: "pd.DataFrame") -> None:
+def print_table(frame: pd.DataFrame) -> None:
     """Aligned columns, never cut to the terminal's width."""
     columns = []
     for name, cells in frame.items():
@@ -56,7 +56,7 @@ def warn(message: str) -> None:
 _BRIEF = ["rank", "model", "family", "score", "score_std", "fit_seconds", "predict_ms", "selected"]
 
 
-def print_rows(run: "Run", rows: "pd.DataFrame", details: bool = False) -> None:
+def print_rows(run: Run, rows: pd.DataFrame, details: bool = False) -> None:
     direction = "higher" if run.info.greater_is_better else "lower"
     print(printable(f"Score: {run.info.metric} ({direction} is better), {run.info.validation}"))
     ranked = rows[rows["rank"].notna()]
@@ -82,7 +82,7 @@ def _pairs(values: dict[str, object]) -> str:
     )
 
 
-def print_summary(run: "Run") -> None:
+def print_summary(run: Run) -> None:
     """The best of each family, and what was saved."""
     table, summary, best = run.leaderboard, run.summary, set(run.by_family["model"])
     shown = table["model"].isin(best) | table["selected"] | (table["family"] == "ensemble")

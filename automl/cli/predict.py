@@ -124,7 +124,7 @@ def run_evaluate(args: argparse.Namespace) -> None:
         _print_scores(result.table, args)
 
 
-def _print_scores(table: "pd.DataFrame", args: argparse.Namespace) -> None:
+def _print_scores(table: pd.DataFrame, args: argparse.Namespace) -> None:
     if args.against:
         print(printable(f"score: {args.model}; other: {args.against}; bounds are the difference's"))
         table = table.filter(regex="^(score|other|difference.*|baseline)$")

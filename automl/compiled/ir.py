@@ -25,8 +25,8 @@ def _type(dtype: Any, lanes: int = 0) -> ir.Type:
     return ir.VectorType(scalar, lanes) if lanes else scalar
 
 
-def _operator(signed: str, real: str = "", unsigned: str = "") -> Callable[..., "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+def _operator(signed: str, real: str = "", unsigned: str = "") -> Callable[..., Value]:
+    def apply(self: Value, other: Any) -> Value:
         left, right = self.k.alike(self, other)
         name = {"f": real, "u": unsigned or signed}.get(left.dtype.kind, signed)
         return Value(self.k, getattr(self.k.code, name)(left.ir, right.ir), left.dtype)
@@ -35,7 +35,7 @@ def _operator(signed: str, real: str = "", unsigned: str = "") -> Callable[..., 
 
 
 def _comparison(sign: str) -> Callable[..., Any]:
-    def apply(self: "Value", other: Any) -> "Value":
+    def apply(self: Value, other: Any) -> Value:
         left, right = self.k.alike(self, other)
         name = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(left.dtype.kind, "icmp_unsigned")
         return Value(self.k, getattr(self.k.code, name)(sign, left.ir, right.ir), np.dtype(bool))
@@ -47,7 +47,7 @@ def _comparison(sign: str) -> Callable[..., Any]:
 class Value:
     """A number, or a vector of them. A number that meets a vector takes its type and length."""
 
-    k: "Builder"
+    k: Builder
     ir: Any
     dtype: np.dtype
 
@@ -58,10 +58,10 @@ class Value:
     __lshift__, __rshift__ = _operator("shl"), _operator("ashr", unsigned="lshr")
     __lt__, __gt__, __ge__, __eq__ = map(_comparison, ["<", ">", ">=", "=="])
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return Value(self.k, self.k.code.fneg(self.ir), self.dtype)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return Value(self.k, self.k.code.not_(self.ir), self.dtype)
 
     def __bool__(self) -> bool:
@@ -71,14 +71,14 @@ class Value:
     def lanes(self) -> int:
         return getattr(self.ir.type, "count", 0)
 
-    def isnan(self) -> "Value":
+    def isnan(self) -> Value:
         return ~(self == self)
 
-    def any(self) -> "Value":
+    def any(self) -> Value:
         bits = self.k.code.bitcast(self.ir, ir.IntType(self.lanes))
         return Value(self.k, self.k.code.icmp_unsigned("!=", bits, bits.type(0)), self.dtype)
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: Any) -> Value:
         old, new = self.dtype, np.dtype(dtype)
         if old == new:
             return self
@@ -91,12 +91,12 @@ class Value:
             name = "trunc" if not wider else "sext" if old.kind == "i" else "zext"
         return Value(self.k, getattr(self.k.code, name)(self.ir, _type(new, self.lanes)), new)
 
-    def view(self, dtype: Any) -> "Value":
+    def view(self, dtype: Any) -> Value:
         """The same bits, as another type of the same size."""
         cast = self.k.code.bitcast(self.ir, _type(dtype, self.lanes))
         return Value(self.k, cast, np.dtype(dtype))
 
-    def clip(self, low: Any, high: Any) -> "Value":
+    def clip(self, low: Any, high: Any) -> Value:
         """NaN becomes `low`."""
         raised = self.k.where(self > low, self, low)
         return self.k.where(raised < high, raised, high)
@@ -106,16 +106,16 @@ class Value:
 class Array:
     """A contiguous array. Too few indices give the rest of it; a vector of indices gathers."""
 
-    k: "Builder"
+    k: Builder
     pointer: Any
     dtype: np.dtype
     shape: Sequence[Any]
 
     @property
-    def flat(self) -> "Array":
+    def flat(self) -> Array:
         return Array(self.k, self.pointer, self.dtype, [None])
 
-    def at(self, index: Any) -> "Array":
+    def at(self, index: Any) -> Array:
         """The array from `index` on, along its first axis. Its `shape` stays."""
         offset = self.k.full(index, np.int64)
         for size in self.shape[1:]:
@@ -169,7 +169,7 @@ class Variable:
 class Builder:
     """Writes the body of a kernel. A plain Python loop in a kernel is unrolled."""
 
-    def __init__(self, code: ir.IRBuilder, processor: "Processor") -> None:
+    def __init__(self, code: ir.IRBuilder, processor: Processor) -> None:
         self.code, self.processor = code, processor
 
     def full(self, value: Any, dtype: Any, lanes: int = 0) -> Value:
@@ -271,7 +271,7 @@ class Builder:
 
 
 def write_function(
-    name: str, body: Callable[..., None], kinds: Sequence[Any], processor: "Processor"
+    name: str, body: Callable[..., None], kinds: Sequence[Any], processor: Processor
 ) -> str:
     """A function of a list of 64-bit words: each number, and each array's address and shape."""
     module = ir.Module()

@@ -31,7 +31,7 @@ class Processor:
         """How many float32 values a vector register holds."""
         return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4
 
-    def machine(self) -> "TargetMachine":
+    def machine(self) -> TargetMachine:
         from llvmlite import binding
 
         target = binding.Target.from_triple(binding.get_process_triple())

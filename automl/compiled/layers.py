@@ -1,7 +1,5 @@
 """Dense and radial layers, on tiles: arrays by tile, column and row within the tile."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise

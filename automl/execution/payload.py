@@ -35,7 +35,7 @@ class Payload:
     packages: dict[str, tuple[str, str | None]]  # each needed module's distribution and version
 
     @classmethod
-    def pack(cls, task: Any, families: Sequence["Family"]) -> "Payload":
+    def pack(cls, task: Any, families: Sequence[Family]) -> Payload:
         # Families travel with their trials; here they only show what they will need.
         (probe := _RecordingPickler(io.BytesIO())).dump(families)
         content, arrays = io.BytesIO(), list[pickle.PickleBuffer]()

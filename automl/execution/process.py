@@ -79,7 +79,7 @@ class PickledTrial:
     timeout: float  # seconds after which the worker ends itself
     per_fit: bool  # whether that time starts anew with every fold
 
-    def __deepcopy__(self, memo: object) -> "PickledTrial":
+    def __deepcopy__(self, memo: object) -> PickledTrial:
         return self  # Tune copies a trial's config several times
 
     def __repr__(self) -> str:

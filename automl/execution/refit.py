@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
 
 import joblib
 import numpy as np
@@ -23,13 +22,12 @@ from automl.runtime import ignoring_warnings, limited_threads
 from automl.storage.archive import components_in, read_archive
 from automl.tasks import Task
 
-T = TypeVar("T")
 # Its event is set once nobody waits for the result: after a failure, an interrupt or a deadline.
-Work = Callable[[Member, threading.Event], T]
+type Work[T] = Callable[[Member, threading.Event], T]
 
 
 @contextmanager
-def _pool(
+def _pool[T](
     work: Work[T], members: Sequence[Member], workers: int, daemon: bool
 ) -> Iterator[list[Future[T]]]:
     """Not `ThreadPoolExecutor`, whose threads would keep the process alive past its deadline."""
@@ -52,7 +50,7 @@ def _pool(
             cancelled.set()
 
 
-def for_each_member(work: Work[T], members: Sequence[Member], workers: int | None) -> list[T]:
+def for_each_member[T](work: Work[T], members: Sequence[Member], workers: int | None) -> list[T]:
     """All the results, without a deadline, or the first member's error."""
     with _pool(work, members, workers or joblib.cpu_count(), daemon=False) as futures:
         return [future.result() for future in futures]
@@ -96,7 +94,7 @@ def family_of_member(task: Task, member: Member) -> Family:
             return part.family()
     try:
         family = find_family(task.family_package, member.family)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         message = f"{member.name} cannot be fitted again: its family is not known here."
         raise SearchError(message) from None
     family.require_installed(member.family)

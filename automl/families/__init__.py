@@ -57,7 +57,7 @@ class Stage:
     predictions: np.ndarray
     freeze: Callable[[], Predictor]
 
-    def wrapped(self, predictions: np.ndarray, wrap: Callable[[Any], Predictor]) -> "Stage":
+    def wrapped(self, predictions: np.ndarray, wrap: Callable[[Any], Predictor]) -> Stage:
         """The stage of an outer model, which `wrap` builds around this stage's."""
         freeze = self.freeze  # not `self`, whose predictions can then be freed
         return Stage(predictions, lambda: wrap(freeze()))

@@ -142,14 +142,14 @@ class Design(Component):
 
 
 def design_tile(
-    k: "Builder",
-    x: "Array",
-    row: "Value",
-    sources: "Array",
-    constants: "Array",
-    ends: "Array",
-    scaled: "Array",
-    out: "Array",
+    k: Builder,
+    x: Array,
+    row: Value,
+    sources: Array,
+    constants: Array,
+    ends: Array,
+    scaled: Array,
+    out: Array,
 ) -> None:
     """Writes the code that fills one tile, from `x[column, row]` on."""
     rows = tile_rows()
@@ -168,13 +168,13 @@ def design_tile(
 
 @kernel
 def _design(
-    k: "Builder",
-    x: "Array",
-    sources: "Array",
-    constants: "Array",
-    ends: "Array",
-    scaled: "Array",
-    out: "Array",
+    k: Builder,
+    x: Array,
+    sources: Array,
+    constants: Array,
+    ends: Array,
+    scaled: Array,
+    out: Array,
 ) -> None:
     for tile in k.range(0, out.shape[0]):
         design_tile(k, x, tile * tile_rows(), sources, constants, ends, scaled, out[tile])

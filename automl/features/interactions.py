@@ -120,7 +120,7 @@ def draw_crosses(columns: np.ndarray, count: int, seed: int) -> Crosses:
     return Crosses([pairs[:, which[operations == index]] for index in range(len(OPERATIONS))])
 
 
-def fit_text_score(fold: "Fold") -> tuple[TextScore, np.ndarray]:
+def fit_text_score(fold: Fold) -> tuple[TextScore, np.ndarray]:
     """The step, and the training rows' out-of-fold scores."""
     from scipy.sparse.linalg import lsqr
 
@@ -141,7 +141,7 @@ def fit_text_score(fold: "Fold") -> tuple[TextScore, np.ndarray]:
     return TextScore(weights), scores
 
 
-def encoded_targets(fold: "Fold", max_classes: int = 10) -> np.ndarray:
+def encoded_targets(fold: Fold, max_classes: int = 10) -> np.ndarray:
     """The columns of the target that are worth encoding: the value, or the commonest classes."""
     if not fold.classes:
         offset, scale = fold.target_scale()

@@ -149,7 +149,7 @@ class Windows:
         levels[span:] = (sums[span:] - sums[:-span]) / span + 0 * scaled[1 : len(scaled) - span + 1]
         return levels
 
-    def aligned(self, season: int, steps: np.ndarray) -> "Aligned":
+    def aligned(self, season: int, steps: np.ndarray) -> Aligned:
         count = min(self.spec.max_cycles, max(self.spec.context // season, 1))
         cycles = np.arange(1, count + 1)
         then = self.spec.context - (steps // season + cycles[:, None]) * season
@@ -173,7 +173,7 @@ class Windows:
     def clip(self, scaled: np.ndarray) -> np.ndarray:
         return np.clip(scaled, -self.spec.limit, self.spec.limit)
 
-    def decoder(self, anchor: np.ndarray) -> "Decoder":
+    def decoder(self, anchor: np.ndarray) -> Decoder:
         knee = self._knee if self.spec.transform == "log" else np.zeros(len(self.age))
         offset = (self.level + self.scale * anchor).T
         return Decoder(offset, self.scale[:, None], knee[:, None], self.spec.limit)

@@ -31,7 +31,7 @@ class Features:
 
     values: np.ndarray
     levels: np.ndarray
-    text: "csr_matrix | None" = None
+    text: csr_matrix | None = None
     added: tuple[ColumnGroup, ...] = ()
 
     def __len__(self) -> int:
@@ -41,7 +41,7 @@ class Features:
         text = None if self.text is None else self.text[rows]
         return replace(self, values=self.values[rows], text=text)
 
-    def select(self, columns: np.ndarray | slice) -> "Features":
+    def select(self, columns: np.ndarray | slice) -> Features:
         """Some of the columns, column-major."""
         return Features(self.values.T[columns].T, self.levels[columns], self.text)
 
@@ -53,7 +53,7 @@ class Features:
         """A mask of the group's columns."""
         return np.array(("original",) * (len(self.levels) - len(self.added)) + self.added) == group
 
-    def with_columns(self, columns: np.ndarray, group: ColumnGroup) -> "Features":
+    def with_columns(self, columns: np.ndarray, group: ColumnGroup) -> Features:
         values = np.empty((len(self), len(self.levels) + columns.shape[1]), np.float32)
         np.concatenate([self.values, columns], axis=1, out=values)
         levels = np.concatenate([self.levels, np.zeros(columns.shape[1], int)])

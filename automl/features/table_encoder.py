@@ -129,7 +129,7 @@ class TableEncoder(Component):
         """Encode the table, or only the rows at the sorted positions `rows`."""
         return Features(self.values(table, options, rows), self.levels, self.ngrams(table, rows))
 
-    def ngrams(self, table: pd.DataFrame, rows: np.ndarray | None = None) -> "csr_matrix | None":
+    def ngrams(self, table: pd.DataFrame, rows: np.ndarray | None = None) -> csr_matrix | None:
         """`Features.text` alone."""
         ngrams = [
             encoder.ngrams.encode(texts(take(table[name], rows)))

@@ -81,13 +81,13 @@ class KeyedMeans(Generator):
 
 @kernel
 def _look_up(
-    k: "Builder",
-    wanted: "Array",
-    keys: "Array",
-    starts: "Array",
-    table: "Array",
-    places: "Array",
-    out: "Array",
+    k: Builder,
+    wanted: Array,
+    keys: Array,
+    starts: Array,
+    table: Array,
+    places: Array,
+    out: Array,
 ) -> None:
     """A binary search without branches, a step at a time for all rows so that they overlap."""
     rows, unseen = wanted.shape[1], keys.shape[0] - 1
@@ -177,7 +177,7 @@ def repeating_numbers(x: Features) -> np.ndarray:
     return np.flatnonzero((x.levels == 0) & (distinct > _FEW_VALUES) & (distinct < len(sample) / 2))
 
 
-def fit_means(fold: "Fold", step: KeyedMeans) -> tuple[Step, np.ndarray]:
+def fit_means(fold: Fold, step: KeyedMeans) -> tuple[Step, np.ndarray]:
     """The step, and the training rows' out-of-fold encodings."""
     targets = encoded_targets(fold, max_classes=4)
     targets = np.column_stack([targets - targets.mean(axis=0), np.ones(len(targets))])
@@ -208,7 +208,7 @@ def _encode(sums: np.ndarray) -> np.ndarray:
     return np.concatenate([means, sizes], axis=1, dtype=np.float32)
 
 
-def find_groups(fold: "Fold", columns: np.ndarray) -> list[Group]:
+def find_groups(fold: Fold, columns: np.ndarray) -> list[Group]:
     """Pairs and triples of columns, by how much they explain beyond their single effects."""
     rows = subsample(len(fold.x), _SEARCH_ROWS)
     residual = encoded_targets(fold, max_classes=1)[rows, 0]
@@ -239,7 +239,7 @@ def find_groups(fold: "Fold", columns: np.ndarray) -> list[Group]:
     return sorted(gains, key=gains.__getitem__, reverse=True)
 
 
-def fit_group_means(fold: "Fold", groups: list[Group]) -> tuple[Step, np.ndarray]:
+def fit_group_means(fold: Fold, groups: list[Group]) -> tuple[Step, np.ndarray]:
     """Target-encode each group of columns as one category."""
     columns = np.unique(np.concatenate(groups))
     values = fold.x.values[:, columns]

@@ -38,7 +38,7 @@ class Vocabulary(Component):
     weights: np.ndarray  # inverse document frequencies
 
     @classmethod
-    def of(cls, hashes: np.ndarray, counts: "csr_matrix") -> Self:
+    def of(cls, hashes: np.ndarray, counts: csr_matrix) -> Self:
         """The commonest of `hashes`, which name the columns of `counts`."""
         documents = np.bincount(counts.indices, minlength=len(hashes))
         common = np.sort(np.argsort(-documents, kind="stable")[:_MAX_TERMS])
@@ -46,7 +46,7 @@ class Vocabulary(Component):
         weights = np.log((1 + counts.shape[0]) / (1 + documents[common])) + 1
         return cls(hashes[common], weights.astype(np.float32))
 
-    def weigh(self, counts: "csr_matrix") -> "csr_matrix":
+    def weigh(self, counts: csr_matrix) -> csr_matrix:
         counts.sort_indices()
         counts.data = (1 + np.log(counts.data)) * self.weights[counts.indices]
         return _unit_rows(counts)
@@ -71,14 +71,14 @@ class NGrams(Component):
             return cls(words, Vocabulary(words.hashes[:0], words.weights[:0]))
         return cls(words, Vocabulary.of(*tokens.character_counts(None)))
 
-    def encode(self, texts: Sequence[str]) -> "csr_matrix":
+    def encode(self, texts: Sequence[str]) -> csr_matrix:
         from scipy import sparse
 
         parts = [texts[i : i + _BLOCK_ROWS] for i in range(0, max(len(texts), 1), _BLOCK_ROWS)]
         blocks = list(across_columns(self._encode_block, len(texts), parts))
         return sparse.vstack(blocks, format="csr") if blocks[1:] else blocks[0]
 
-    def _encode_block(self, texts: Sequence[str]) -> "csr_matrix":
+    def _encode_block(self, texts: Sequence[str]) -> csr_matrix:
         tokens = _Tokens(texts, self.max_characters)
         parts = [self.words.weigh(tokens.word_counts(self.words.hashes)[1])]
         if len(self.characters.hashes):
@@ -87,7 +87,7 @@ class NGrams(Component):
         return side_by_side(parts)
 
 
-def side_by_side(parts: list["csr_matrix"]) -> "csr_matrix":
+def side_by_side(parts: list[csr_matrix]) -> csr_matrix:
     """Matrices with rows of unit length, joined into one such."""
     from scipy import sparse
 
@@ -101,7 +101,7 @@ class _Tokens:
         self.rows = np.repeat(np.arange(len(texts)), [len(words) for words in split])
         self.codes, self.words = pd.factorize(np.array(list(chain.from_iterable(split)), object))
 
-    def word_counts(self, known: np.ndarray | None) -> tuple[np.ndarray, "csr_matrix"]:
+    def word_counts(self, known: np.ndarray | None) -> tuple[np.ndarray, csr_matrix]:
         single = np.array([crc32(word.encode()) for word in self.words], np.uint32)[self.codes]
         adjacent = self.rows[1:] == self.rows[:-1]
         pairs = (single[:-1] * np.uint32(0x9E3779B1) + single[1:])[adjacent]
@@ -110,7 +110,7 @@ class _Tokens:
 
     def character_counts(
         self, known: np.ndarray | None, sizes: tuple[int, ...] = _GRAM_SIZES
-    ) -> tuple[np.ndarray, "csr_matrix"]:
+    ) -> tuple[np.ndarray, csr_matrix]:
         padded = [f" {word[:30]} " for word in self.words]
         letters = np.frombuffer("".join(padded).encode("utf-32-le"), np.uint32)
         owners = np.repeat(np.arange(len(padded)), [len(word) for word in padded])
@@ -133,7 +133,7 @@ def _folded(text: str) -> str:
 
 def _count(
     rows: np.ndarray, hashes: np.ndarray, height: int, known: np.ndarray | None
-) -> tuple[np.ndarray, "csr_matrix"]:
+) -> tuple[np.ndarray, csr_matrix]:
     """How often each row has each `known` hash (default: all that occur)."""
     from scipy.sparse import csr_matrix
 
@@ -146,7 +146,7 @@ def _count(
     return known, csr_matrix((ones, (rows[found], columns[found])), shape=(height, len(known)))
 
 
-def _unit_rows(matrix: "csr_matrix") -> "csr_matrix":
+def _unit_rows(matrix: csr_matrix) -> csr_matrix:
     sizes = np.diff(matrix.indptr)
     filled = sizes > 0
     lengths = np.sqrt(np.add.reduceat(matrix.data**2, matrix.indptr[:-1][filled]))

@@ -250,9 +250,7 @@ def _arff_sparse(line: str, defaults: list[str | None]) -> list[str | None]:
     return record
 
 
-def read_database(
-    url: str, query: str | None, rows: int | None
-) -> Generator[pd.DataFrame, None, None]:
+def read_database(url: str, query: str | None, rows: int | None) -> Generator[pd.DataFrame]:
     name = describe_source(url)
     if not query:
         raise SettingsError(

@@ -111,7 +111,7 @@ def _read(source: str, options: ReadOptions, rows: int | None) -> Iterator[pd.Da
 
 def _read_file(
     source: str, name: str, options: ReadOptions, rows: int | None
-) -> Generator[pd.DataFrame, None, None]:
+) -> Generator[pd.DataFrame]:
     with local_file(source, in_memory=rows is None) as (path, suffix):
         try:
             reader = _reader(path, name, suffix)

@@ -137,7 +137,7 @@ def _write_parquet(frames: Iterable[pd.DataFrame], stream: IO[bytes]) -> None:
 def _arrow_cells(cells: pd.Series) -> pa.Array:
     try:
         array = pa.array(plain(cells))
-    except (pa.ArrowException, OverflowError):  # cells of several types
+    except pa.ArrowException, OverflowError:  # cells of several types
         return _as_text(cells)
     return array.cast(_TEXT) if pa.types.is_null(array.type) else array
 

@@ -1,6 +1,7 @@
 """Finds the metric that the settings name, which may be a user's function."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,7 +75,8 @@ def custom_metric(
     if not callable(function):
         raise SettingsError(f"--metric {given} is not a function.")
     name = getattr(getattr(function, "func", function), "__name__", "custom").strip("<>")
-    arguments = list(inspect.signature(function).parameters)
+    # Its annotations may name types that are imported only for type checkers.
+    arguments = list(inspect.signature(function, annotation_format=Format.STRING).parameters)
     second = arguments[1] if len(arguments) > 1 else ""
     wants_probabilities = "prob" in second or "score" in second or "log_loss" in name
     keywords = frozenset(arguments).difference(getattr(function, "keywords", ()))

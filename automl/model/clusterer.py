@@ -39,7 +39,7 @@ class Clusterer(TabularModel):
 
     @classmethod
     def build(
-        cls, metadata: Metadata, ensemble: Ensemble, task: "Clustering", predictions: np.ndarray
+        cls, metadata: Metadata, ensemble: Ensemble, task: Clustering, predictions: np.ndarray
     ) -> Self:
         dataset = task.dataset
         points = task.design.apply(dataset.features.values, np.float32)

@@ -83,7 +83,7 @@ class _Forecasts(Interface):
     row_by_row = False
     options = ("level",)
 
-    def __init__(self, model: "Forecaster") -> None:
+    def __init__(self, model: Forecaster) -> None:
         self.model, layout = model, model.layout
         self.schema, known = layout.schema, layout.columns("known")
         future = [*layout.id_columns, layout.clock.column, *known]

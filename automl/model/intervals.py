@@ -32,7 +32,7 @@ class Intervals(Component):
     relative_change: float  # as a share of its size, for a series too short to show its own
     zero_size: float = 0.0  # the size of a short series that has only been zero
     # Series with little history have their own calibrations, each up to a length.
-    short: list["Intervals"] = field(default_factory=list)
+    short: list[Intervals] = field(default_factory=list)
     short_lengths: list[int] = field(default_factory=list)
 
     @classmethod

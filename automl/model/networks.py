@@ -1,7 +1,5 @@
 """Runs all of an ensemble's neural networks in one call, from raw columns to scores."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 

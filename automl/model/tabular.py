@@ -164,7 +164,7 @@ def _in_parallel(predict: Callable[[Features], np.ndarray], features: Features) 
 
 
 @functools.cache
-def _blas() -> "ThreadpoolController":
+def _blas() -> ThreadpoolController:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

@@ -36,7 +36,7 @@ class Cell:
     opened: bool = False  # long, but shown whole from the start
 
     @classmethod
-    def of(cls, value: Any) -> "Cell":
+    def of(cls, value: Any) -> Cell:
         if isinstance(value, Cell):
             return value
         if isinstance(value, bool | str) or value is None:

@@ -184,7 +184,7 @@ def _p_value(p: float) -> Cell:
 
 
 def _coefficients(
-    fit: "RegressionResults", unscale: np.ndarray, names: list[str], source: str
+    fit: RegressionResults, unscale: np.ndarray, names: list[str], source: str
 ) -> Table:
     """`unscale` maps the fitted coefficients to those of the columns in their own units."""
     test = fit.t_test(unscale)
@@ -200,7 +200,7 @@ def _coefficients(
     )
 
 
-def _anova(fit: "RegressionResults", owners: np.ndarray, source: str) -> Table:
+def _anova(fit: RegressionResults, owners: np.ndarray, source: str) -> Table:
     from scipy.special import fdtrc
 
     rows, freedom = [], int(fit.df_resid)

@@ -76,7 +76,7 @@ class Evaluation:
         first = self.measured[0]
         view = view_of(first.model.metadata.task)
         each = [view.sections(m.model, m.sample, m.location) for m in self.measured]
-        sections = each[0] if len(each) == 1 else list(map(_side_by_side, *each))
+        sections = each[0] if len(each) == 1 else list(map(_side_by_side, *each, strict=False))
         title = " against ".join(each.location for each in self.measured)
         subtitle = f"{self.source}: {count(len(first.sample), first.sample.noun)} scored"
         opening = [self._summary(), self._scores()]

@@ -31,9 +31,9 @@ _SCALED_UNITS = 50
 class Request:
     """What a run's page is written from."""
 
-    run: "Run"
-    job: "Job"
-    candidate: "CandidateModel"  # the saved model, with its validation predictions
+    run: Run
+    job: Job
+    candidate: CandidateModel  # the saved model, with its validation predictions
     deadline: float  # for explanations, by time.monotonic()
     series: Sequence[str] = ()  # that a forecast's page has to offer
 

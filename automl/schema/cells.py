@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from automl.storage.archive import Component
 
 # A plain list stands in for a Series when there are few rows: pandas costs more than the work.
-Cells: TypeAlias = pd.Series | list[Any]
+type Cells = pd.Series | list[Any]
 
 # In lower case. They mean "missing" only among numbers, dates and booleans.
 MISSING_WORDS = frozenset(
@@ -176,7 +176,7 @@ def factorize(cells: pd.Series) -> tuple[np.ndarray, pa.Array]:
 def across_columns(work: Callable[..., Any], rows: int, *columns: Iterable[Any]) -> Iterator[Any]:
     """`map`, on Arrow's number of threads if the columns are long: its kernels free the GIL."""
     if rows < _THREADED_ROWS:
-        yield from map(work, *columns)
+        yield from map(work, *columns, strict=True)
         return
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         yield from pool.map(work, *columns)

@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from automl.errors import StorageError
 from automl.storage.registry import CLASSES, tag_of
 
-T = TypeVar("T")
 Fields = dict[str, Any]
 Migration = Callable[[Fields], Fields]
 
@@ -65,7 +64,7 @@ def to_record(value: Any) -> Fields:
     return {**dataclasses.asdict(value), "version": tag_of(type(value))[1]}
 
 
-def from_record(kind: type[T], record: Fields, source: object) -> T:
+def from_record[T](kind: type[T], record: Fields, source: object) -> T:
     """The dataclass of a record of any version so far. Keys that it does not know are skipped."""
     tag, version = tag_of(kind)[0], record.get("version", 0)
     require_known(tag, version, source)

@@ -80,7 +80,7 @@ class Run(os.PathLike[str]):
         return ranking.by_family(self.leaderboard)
 
     @property
-    def study(self) -> "optuna.Study":
+    def study(self) -> optuna.Study:
         """optuna.Study : The trials, for example for `optuna.visualization.plot_slice`."""
         from automl.search.sampler import study_of
 
@@ -129,7 +129,7 @@ class Run(os.PathLike[str]):
         job = restore_job(self.folder, {}, self.trust)
         return job.task.validation_table(self.candidate(job, model).scored)
 
-    def candidate(self, job: "Job", name: str | None = None) -> "CandidateModel":
+    def candidate(self, job: Job, name: str | None = None) -> CandidateModel:
         """A leaderboard row with its validation predictions; by default, the saved model's."""
         from automl.leaderboard.selection import EnsembleSelector  # slow to import
 

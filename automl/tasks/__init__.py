@@ -74,7 +74,7 @@ class Task(ABC):
         """The rows that each of a trial's fits predicts: one or more whole folds, in order."""
         return self.folds
 
-    def validated_as(self, finer_folds: bool) -> tuple["Task", np.ndarray | slice]:
+    def validated_as(self, finer_folds: bool) -> tuple[Task, np.ndarray | slice]:
         """The task that a trial trains on, and where each of this one's rows stands in it."""
         return self, slice(None)
 

@@ -28,7 +28,7 @@ _NOT_FOR_CLUSTERS = ("threshold", "monotone", "weight_column", "fold_column", "g
 
 @dataclass(frozen=True)
 class _SilhouetteLoss(SurrogateLoss):
-    task: "Clustering"
+    task: Clustering
 
     def total(self, predictions: np.ndarray, points: slice = slice(None)) -> float:
         return sum(1 - score for score in self.task.silhouettes(self.task.labellings(predictions)))

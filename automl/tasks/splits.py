@@ -52,9 +52,7 @@ class StoredSplits(Component):
         return Splits(list(zip(trains, valids, strict=True)), folds, self.description, self.refits)
 
 
-def plan_splits(
-    dataset: "Dataset", folds: int, seed: int, holdout_rows: int | None = None
-) -> Splits:
+def plan_splits(dataset: Dataset, folds: int, seed: int, holdout_rows: int | None = None) -> Splits:
     """At most `folds` folds; with `holdout_rows`, one fit whose predictions are scored in folds."""
     if dataset.roles.folds is not None:
         if len((given := _k_fold(dataset.roles.folds, "given folds")).fits) < 2:
@@ -83,7 +81,7 @@ def plan_splits(
     return _k_fold(deal(strata, groups, count, seed), kind + together)
 
 
-def halved(splits: Splits, dataset: "Dataset", seed: int) -> Splits | None:
+def halved(splits: Splits, dataset: Dataset, seed: int) -> Splits | None:
     """Twice the folds: each one's two halves, in order. None if a fold is a single group."""
     fold, strata = np.empty(len(dataset.y), int), strata_of(dataset.y)
     for index, rows in enumerate(splits.folds):
@@ -198,7 +196,7 @@ def _holdout(train: np.ndarray, valids: list[np.ndarray], detail: str, refits: b
     return Splits([(train, valid)], valids, f"a holdout of {len(valid):,} rows{detail}", refits)
 
 
-def _forward(dataset: "Dataset", times: np.ndarray, folds: int, share: float | None) -> Splits:
+def _forward(dataset: Dataset, times: np.ndarray, folds: int, share: float | None) -> Splits:
     folds = _affordable(folds, dataset.y[times >= np.quantile(times, _FIRST_TRAINING_SHARE)], None)
     start = 1 - share if share else _FIRST_TRAINING_SHARE
     period = periods(times, np.linspace(start, 1, folds + 1)[:-1])
@@ -215,7 +213,7 @@ def _forward(dataset: "Dataset", times: np.ndarray, folds: int, share: float | N
     return Splits(fits, valids, f"{len(fits)} forward-only folds", refits=True)
 
 
-def _earlier(dataset: "Dataset", before: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def _earlier(dataset: Dataset, before: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """The rows `before`, less those of any group that is to be predicted."""
     if dataset.roles.groups is not None:
         before = before & ~np.isin(dataset.roles.groups, dataset.roles.groups[valid])

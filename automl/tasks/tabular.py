@@ -59,7 +59,7 @@ class Tabular(Task):
         self._memos: dict[Any, pipeline.Memo] = {}
 
     @cached_property
-    def _finer(self) -> tuple["Tabular", np.ndarray] | None:
+    def _finer(self) -> tuple[Tabular, np.ndarray] | None:
         if self._halves is None:
             return None
         finer = copy.copy(self)
@@ -75,7 +75,7 @@ class Tabular(Task):
         hashed = digest(dataset.features.values, dataset.y, self.scored_rows)
         return Plan(dataset.preparation, folds, hashed)
 
-    def validated_as(self, finer_folds: bool) -> tuple["Tabular", np.ndarray | slice]:
+    def validated_as(self, finer_folds: bool) -> tuple[Tabular, np.ndarray | slice]:
         return (finer_folds and self._finer) or (self, slice(None))
 
     def left_out_by(self, models: int) -> np.ndarray:

@@ -91,7 +91,7 @@ class Rows:
     @classmethod
     def of(
         cls, given: pd.DataFrame, parsed: pd.DataFrame, id_columns: list[str], clock: Clock
-    ) -> "Rows":
+    ) -> Rows:
         timed = np.flatnonzero(parsed[clock.column].notna())
         if not len(timed):
             raise DataError(f"No row has a time in {clock.column!r}.")

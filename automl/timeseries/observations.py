@@ -56,12 +56,12 @@ class Observations(Component):
         first, last = self.extent()
         return self.of_series(first <= last)
 
-    def numbers_of(self, other: "Observations") -> np.ndarray:
+    def numbers_of(self, other: Observations) -> np.ndarray:
         """Where each series of `other` stands here; -1 if it does not."""
         numbers = {tuple(key): number for number, key in enumerate(self.keys)}
         return np.array([numbers.get(tuple(key), -1) for key in other.keys], np.int32)
 
-    def merge(self, newer: "Observations") -> "Observations":
+    def merge(self, newer: Observations) -> Observations:
         """Both together, where the cells of `newer` win. New series come last."""
         numbers = self.numbers_of(newer)
         new = np.flatnonzero(numbers < 0)
@@ -92,7 +92,7 @@ class Observations(Component):
             joined(self.past, newer.past),
         )
 
-    def continued_by(self, newer: "Observations") -> "Observations":
+    def continued_by(self, newer: Observations) -> Observations:
         """With newer history, at whose end each of its series now stops."""
         _, last = newer.extent()
         numbers = self.numbers_of(newer)

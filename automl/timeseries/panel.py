@@ -34,11 +34,11 @@ class Panel:
         steps = slots - self.starts[series] + self.first_steps[series]
         return float(steps.min()) if len(steps) else np.inf
 
-    def latest(self) -> "Cutoffs":
+    def latest(self) -> Cutoffs:
         """Every series, at the end of its history."""
         return Cutoffs(self, np.arange(len(self.starts)), self.lengths)
 
-    def before(self, step: int) -> "Cutoffs":
+    def before(self, step: int) -> Cutoffs:
         """The series that had begun by `step`, with their history before it."""
         lengths = np.minimum(self.lengths, step - self.first_steps)
         begun = np.flatnonzero(lengths > 0)

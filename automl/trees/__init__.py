@@ -94,12 +94,12 @@ class Trees(Component):
     def used_columns(self) -> np.ndarray:
         return np.unique(self.columns)
 
-    def reading(self, columns: np.ndarray) -> "Trees":
+    def reading(self, columns: np.ndarray) -> Trees:
         """The same trees for a table that holds their column `j` as `columns[j]`."""
         return replace(self, columns=columns[self.columns])
 
     @staticmethod
-    def side_by_side(parts: Sequence["Trees"]) -> "Trees":
+    def side_by_side(parts: Sequence[Trees]) -> Trees:
         """All the trees, with each part's outputs after those of the one before."""
 
         def joined(name: str, shift_by: str = "") -> np.ndarray:

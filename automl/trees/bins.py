@@ -4,8 +4,6 @@ Up to 255 thresholds of a column share a byte, which counts those below the valu
 versions, with missing values lowest and highest. Eight category sets share a byte, a bit each.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -4,8 +4,6 @@ Each row keeps one byte: the leaf that it would end in so far. A tree starts as 
 split number `i` moves the rows that go right to a new leaf, `i + 1`.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Scores trees by following each row from root to leaf: for deep trees, and for few rows."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,6 +1,7 @@
 """The positive class, a user's own metric and the baseline, wherever a score is shown."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,9 @@ from automl.cli.main import run as command
 from automl.errors import DataWarning
 from automl.schema.target import Target
 from automl.settings import ColumnOptions
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 QUICK = {"target": "y", "max_trials": 1, "workers": 1, "quiet": True, "families": "linear"}
 
@@ -63,6 +67,15 @@ def test_scikit_learns_metrics_mean_what_they_do_there(tmp_path, positive):
         assert scores[f"{name}_score"] == pytest.approx(scores[name])
     scores = automl.evaluate(run.model, new, metric=metrics.log_loss, resamples=0).table["score"]
     assert scores["log_loss"] == pytest.approx(run.model.evaluate(new)["log_loss"])
+
+
+def test_your_own_metric_may_be_annotated_with_types_that_are_not_imported():
+    def error_rate(actual: ArrayLike, predicted: ArrayLike):
+        return np.mean(actual != predicted)
+
+    options = QUICK | {"metric": error_rate, "greater_is_better": False}
+    run = automl.sweep(payments(), test=(new := payments(seed=1)), **options)
+    assert run.test_scores["error_rate"] == pytest.approx(np.mean(run.model.predict(new) != new.y))
 
 
 @pytest.fixture

@@ -242,6 +242,6 @@ def test_damaged_lightgbm_text_is_refused_or_safe(span, slip):
     try:
         trees = from_lightgbm(TEXT[: span[0]] + slip + TEXT[span[1] :])
         found = sums(trees, ROWS[:20])
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         return
     np.testing.assert_allclose(found, [followed_in_python(trees, row) for row in ROWS[:20]], 1e-9)

@@ -39,34 +39,34 @@ def _binary(operator: str) -> Any:
 class Tensor:
     """A value in the graph. Its first axis is the rows."""
 
-    graph: "Graph"
+    graph: Graph
     name: str
 
     __add__, __sub__, __mul__ = _binary("Add"), _binary("Sub"), _binary("Mul")
     __truediv__, __matmul__, __pow__ = _binary("Div"), _binary("MatMul"), _binary("Pow")
 
-    def then(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
+    def then(self, operator: str, *others: Any, **attributes: Any) -> Tensor:
         return self.graph.node(operator, self, *others, **attributes)
 
-    def cast(self, dtype: type = np.float64) -> "Tensor":
+    def cast(self, dtype: type = np.float64) -> Tensor:
         return self.then("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def take(self, columns: Any) -> "Tensor":
+    def take(self, columns: Any) -> Tensor:
         return self.then("Gather", np.asarray(columns, np.int64), axis=1)
 
-    def clip(self, low: Any, high: Any) -> "Tensor":
+    def clip(self, low: Any, high: Any) -> Tensor:
         return self.then("Max", low).then("Min", high)
 
-    def sum(self, axis: int = 1, keepdims: bool = True) -> "Tensor":
+    def sum(self, axis: int = 1, keepdims: bool = True) -> Tensor:
         return self.then("ReduceSum", np.array([axis]), keepdims=int(keepdims))
 
-    def missing(self) -> "Tensor":
+    def missing(self) -> Tensor:
         return self.cast(np.float32).then("IsNaN")
 
-    def replace(self, condition: "Tensor", value: Any) -> "Tensor":
+    def replace(self, condition: Tensor, value: Any) -> Tensor:
         return condition.then("Where", value, self)
 
-    def softmax(self) -> "Tensor":
+    def softmax(self) -> Tensor:
         return self.then("Softmax", axis=1)
 
 

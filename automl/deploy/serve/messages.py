@@ -3,7 +3,7 @@
 import bisect
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import pandas as pd
 import pydantic_core
@@ -19,7 +19,6 @@ from pydantic import (
     ValidationError,
     with_config,
 )
-from typing_extensions import TypedDict
 
 from automl.errors import AutoMLError, DataError
 from automl.model.interface import Input, Interface

@@ -56,7 +56,7 @@ class ARIMA(Forecast):
         coefficients = self.fitted.get(str(cutoff.series[0]))
         try:
             ahead, coefficients = self._arma(stages.pop(), known, season, len(lags), coefficients)
-        except (np.linalg.LinAlgError, ValueError):
+        except np.linalg.LinAlgError, ValueError:
             return failed
         for lag in reversed(lags):
             ahead = np.concatenate([stages.pop()[-lag:], ahead])

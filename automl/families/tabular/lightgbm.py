@@ -37,7 +37,7 @@ def read_booster(text: bytes, offset: float = 0.0, scale: float = 1.0) -> TreeMo
 
 def boost(
     native_params: dict[str, Any],
-    dataset: "lightgbm.Dataset",
+    dataset: lightgbm.Dataset,
     valid: np.ndarray,
     offset: float,
     scale: float,

@@ -70,9 +70,9 @@ def _learner(fold: Fold, params: Params) -> Any:
             return linear_model.Ridge(penalty)
         return linear_model.ElasticNet(**mixed, max_iter=200, tol=1e-3)
     if algorithm == "l2":
-        return linear_model.LogisticRegression(C=1 / penalty, max_iter=200, tol=2e-4)
+        return linear_model.LogisticRegression(alpha=penalty, max_iter=200, tol=2e-4)
     return linear_model.LogisticRegression(
-        C=1 / penalty, l1_ratio=params["l1_ratio"], solver="saga", max_iter=20, random_state=0
+        alpha=penalty, l1_ratio=params["l1_ratio"], solver="saga", max_iter=20, random_state=0
     )
 
 
