@@ -188,7 +188,7 @@ def _sample(y: np.ndarray) -> np.ndarray:
     # A handful of rows of a rare class could be told apart by luck.
     scarce = np.bincount(y[chosen], minlength=y.max() + 1) < _RARE_CLASS_ROWS
     extra = np.flatnonzero(scarce[y])
-    limit = _RARE_CLASS_ROWS * min(scarce.sum(), 20)
+    limit = _RARE_CLASS_ROWS * min(int(scarce.sum()), 20)
     return np.union1d(chosen, extra[subsample(len(extra), limit)])
 
 

@@ -64,7 +64,7 @@ class KeyedMeans(Generator):
     @cached_property
     def _lookup(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The keys, where those of each column start, and the table."""
-        keys = np.append(self.keys, -1).astype(np.int64)
+        keys = np.append(self.keys.astype(np.int64), -1)
         if self.table.shape[:-1] != keys.shape:
             raise ValueError("a target encoding's keys and table differ in length")
         starts = np.append(np.sort(self.keys.searchsorted(self.lowest_keys)), len(self.keys))

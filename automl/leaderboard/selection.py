@@ -190,7 +190,7 @@ class EnsembleSelector:
             return False
         gaps = np.subtract(single.fold_scores, ensemble.fold_scores)
         gaps = gaps[np.isfinite(gaps)] * (1 if self.task.metric.greater_is_better else -1)
-        return len(gaps) > 1 and gaps.mean() > gaps.std(ddof=1) / np.sqrt(len(gaps)) + 1e-9
+        return len(gaps) > 1 and bool(gaps.mean() > gaps.std(ddof=1) / np.sqrt(len(gaps)) + 1e-9)
 
     @property
     def _shrinks(self) -> bool:

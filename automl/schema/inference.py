@@ -232,7 +232,7 @@ def _label_type(name: str, cells: pd.Series, keep: bool) -> ColumnType:
 
 
 def _hardly_repeat(codes: np.ndarray, labels: pa.Array) -> bool:
-    filled = (codes >= 0).sum()
+    filled = int((codes >= 0).sum())
     # Whether a mostly blank column is filled at all may matter, even if no value repeats.
     return len(labels) >= max(_UNIQUE * filled, 10) and filled >= 0.9 * len(codes)
 

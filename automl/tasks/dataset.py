@@ -146,7 +146,9 @@ def inspect(
     values = _target_values(table, target, options)
     if target is not None and (unlabelled := np.isnan(values)).any():
         usable &= ~unlabelled
-        findings.append(quality.left_out("missing_target", target.name, unlabelled.sum(), "target"))
+        findings.append(
+            quality.left_out("missing_target", target.name, int(unlabelled.sum()), "target")
+        )
     rows = _enough(np.flatnonzero(usable))
     used = Schema([column for column in schema.columns if column.type in ENCODERS])
     fitted = Schema([column for column in used.columns if with_text or column.type != "text"])

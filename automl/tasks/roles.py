@@ -57,7 +57,7 @@ class Roles:
         if self.times is not None and (timeless := np.isnan(self.times)).any():
             usable &= ~timeless
             name = str(options.time_column)
-            findings.append(left_out("missing_time", name, timeless.sum(), "time"))
+            findings.append(left_out("missing_time", name, int(timeless.sum()), "time"))
         if self.weights is not None and (weightless := self.weights == 0).any():
             usable &= ~weightless
             name = str(options.weight_column)

@@ -57,7 +57,7 @@ class Trees(Component):
         trees, splits = self.roots.size, self.columns.size
         shapes = dict.fromkeys(["roots", "targets", "widths"], (trees,))
         shapes |= dict.fromkeys(["columns", "thresholds", "missing_right"], (splits,))
-        shapes |= {"children": (splits, 2), "set_bounds": (self.set_splits.size + 1,)}  # type: ignore[dict-item]
+        shapes |= {"children": (splits, 2), "set_bounds": (self.set_splits.size + 1,)}
         for name in _TYPES:
             array = getattr(self, name)
             _require(array.shape == shapes.get(name, (array.size,)), f"the length of {name}")
@@ -82,7 +82,7 @@ class Trees(Component):
     @cached_property
     def starts(self) -> np.ndarray:
         """Each tree's first split, then the number of splits."""
-        roots = np.append(self.roots, len(self.columns))
+        roots = np.concatenate([self.roots, [len(self.columns)]])
         return np.minimum.accumulate(np.where(roots < 0, roots[-1], roots)[::-1])[::-1]
 
     @cached_property

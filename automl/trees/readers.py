@@ -108,7 +108,7 @@ def from_lightgbm(text: bytes) -> Trees:
         children=children,
         values=numbers("leaf_value", np.float64),
         set_splits=set_splits,
-        set_bounds=np.cumsum(np.append(0, np.diff(bounds)[bounds[1:] > 0])),
+        set_bounds=np.cumsum(np.append([0], np.diff(bounds)[bounds[1:] > 0])),
         set_words=numbers("cat_threshold", np.uint32),
     )
 

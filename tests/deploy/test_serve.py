@@ -8,7 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,7 +120,9 @@ def serving(model):
         try:
             key, url = (server.stderr.readline().split()[-1] for _ in range(2))
             headers = {"Authorization": f"Bearer {key}"}
-            with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
+            with httpx2.Client(
+                base_url=url, headers=headers, trust_env=False, timeout=60
+            ) as client:
                 yield client
         finally:
             server.terminate()

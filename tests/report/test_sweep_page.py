@@ -33,7 +33,7 @@ def test_the_curves_agree_with_scikit_learn():
     area = roc_auc_score(y, scores, sample_weight=weights)
     assert auc(roc["x"], roc["y"]) == pytest.approx(area, abs=1e-3)
     plain = lines(ClassTruth(y))
-    observed, predicted = calibration_curve(y, scores, n_bins=10)
+    observed, predicted = calibration_curve(y, scores, n_bins=10, strategy="uniform")
     assert plain["Calibration"]["x"] == pytest.approx(predicted, abs=1e-4)
     assert plain["Calibration"]["y"] == pytest.approx(observed, abs=1e-4)
     best = y[np.argsort(-scores)[:1000]]

@@ -60,7 +60,7 @@ def _group_means(means: GroupMeans, x: Tensor) -> Tensor:
         "LabelEncoder",
         domain=ML,
         # The runtime refuses an empty table, so there is one more key, which no row has.
-        keys_int64s=np.append(means.keys, -1).astype(np.int64),
+        keys_int64s=np.append(means.keys.astype(np.int64), -1),
         values_int64s=np.arange(len(means.keys) + 1),
         default_int64=len(means.keys),
     )
@@ -76,7 +76,7 @@ def _value_means(means: ValueMeans, x: Tensor) -> Tensor:
             cells.replace(cells.missing(), np.float32(np.inf)).then(
                 "LabelEncoder",
                 domain=ML,
-                keys_floats=np.append(bits[own].astype(np.uint32).view(np.float32), -np.inf),
+                keys_floats=np.append(bits[own].astype(np.uint32).view(np.float32), [-np.inf]),
                 values_int64s=np.append(own, len(means.keys)),
                 default_int64=len(means.keys),
             )

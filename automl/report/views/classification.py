@@ -58,7 +58,7 @@ def measure(model: Classifier, table: pd.DataFrame, options: PredictOptions, ori
         subject=repr(model.target.name) + (f" = {model.classes_[positive]}" if is_binary else ""),
         metrics=model.metrics(options),
         units=group_codes(model, table, ~np.isnan(model.target.encode(table, options))),
-        min_rows=_RARE_ROWS * len(truth) // rarest,
+        min_rows=_RARE_ROWS * len(truth) // int(rarest),
         threshold=cut,
     )
 
