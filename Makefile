@@ -26,9 +26,9 @@ test-ray: env
 		PYTHONPATH=$(abspath $(ENVS))/ray $(BIN)/pytest -m ray; \
 	done
 
-# The tests of CatBoost, XGBoost and Chronos, which `make test` skips. Here a skip is a failure.
+# The tests of the extras' models, which `make test` skips. Here a skip is a failure.
 test-extras: env-extras
-	$(EXTRAS)/bin/pytest -k "boosters or catboost or xgboost or pretrained or chronos" \
+	$(EXTRAS)/bin/pytest -k "boosters or catboost or xgboost or pretrained or chronos or sentence" \
 		--junitxml $(EXTRAS)/tests.xml
 	! grep -q '<skipped' $(EXTRAS)/tests.xml
 
@@ -71,5 +71,5 @@ env-installed: | $(WHEEL)/bin/python
 	touch $@ .venv/.installed
 
 $(EXTRAS)/.installed: pyproject.toml constraints.txt | $(EXTRAS)/bin/python
-	$(EXTRAS)/bin/python $(INSTALL) --editable ".[dev,boosters,pretrained]"
+	$(EXTRAS)/bin/python $(INSTALL) --editable ".[dev,boosters,pretrained,text]"
 	touch $@

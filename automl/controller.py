@@ -20,7 +20,7 @@ from automl.keywords import ResumeKeywords, SweepKeywords
 from automl.leaderboard.ranking import ENSEMBLE, TrialRecord, flat
 from automl.leaderboard.selection import CandidateModel
 from automl.model.base import Model
-from automl.model.ensemble import Ensemble
+from automl.model.ensemble import Ensemble, Member
 from automl.model.file import load_model, save_model
 from automl.runtime import Clock, ignoring_warnings, limited_threads, on_interrupt
 from automl.search.candidates import Candidates
@@ -301,8 +301,8 @@ class _Sweep:
         return self.saved if old < new else None
 
     def _checkpoint(self) -> None:
-        # A checkpoint is not fitted again on the newest rows, so it replaces no model that was.
-        if not (self.saved and self.saved.summary.stopped and self.task.refits):
+        # A checkpoint is not fitted again on all rows, so it replaces no model that was.
+        if not (self.saved and self.saved.summary.stopped and self.task.may_refit):
             summary, candidate, ensemble = self._choose()
             if not self._better_than(candidate.record):
                 model = assemble(self.task, self.settings, candidate, ensemble)
@@ -326,7 +326,8 @@ class _Sweep:
         if kept:
             model = self._keep(kept, summary, candidate.record)
         else:
-            self._refit(ensemble, summary)
+            worth = {each.model for each in self.loop.worth_refitting(candidate.members)}
+            self._refit([each for each in ensemble.members if each.name in worth], summary)
             model = assemble(self.task, self.settings, candidate, ensemble)
         summary.notes += filter(None, [model.privacy_note()])
         if self.task.held_out is not None:
@@ -385,20 +386,18 @@ class _Sweep:
             f"and that of this search's best is {new.score:.5g}."
         )
         if self.task.refits and not saved.summary.stopped:
-            self._refit(saved.model.ensemble, summary)
+            self._refit(saved.model.ensemble.members, summary)
             save_model(saved.model, self.folder.model_file)
         return saved.model
 
-    def _refit(self, ensemble: Ensemble, summary: RunSummary) -> None:
-        if self.task.refits:
-            families = {name: each.family for name, each in self.space.families.items()}
-            seconds = self.clock.left() - self.loop.time_to_save() * 0.7
-            if stale := refit_members(
-                self.task, ensemble.members, families, self.layout.cores, seconds
-            ):
-                summary.notes.append(
-                    f"Not fitted again on the newest rows, for lack of time: {', '.join(stale)}."
-                )
+    def _refit(self, members: list[Member], summary: RunSummary) -> None:
+        families = {name: each.family for name, each in self.space.families.items()}
+        seconds = self.clock.left() - self.loop.time_to_save() * 0.7
+        stale = refit_members(self.task, members, families, self.layout.cores, seconds)
+        if stale and self.task.refits:
+            summary.notes.append(
+                f"Not fitted again on the newest rows, for lack of time: {', '.join(stale)}."
+            )
 
     def _save(self, model: Model, summary: RunSummary, replace: bool = True) -> Run:
         self.folder.require_in_place()

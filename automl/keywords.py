@@ -109,5 +109,6 @@ class SweepKeywords(ReadKeywords, ResumeKeywords, total=False):
     threshold: float | None
     families: list[Any] | str
     monotone: dict[str, Any] | str
+    embeddings: str
     max_latency_ms: float | None
     clusters: int | None

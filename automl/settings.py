@@ -252,6 +252,9 @@ class Settings(SearchOptions, ForecastOptions, ColumnOptions):
     monotone: Annotated[dict[str, Literal["up", "down"]], FROM_PAIRS] = Field(
         {}, description="columns that may move the prediction one way only, such as price=down"
     )
+    embeddings: Literal["auto", "always", "never"] = Field(
+        "auto", description="sentence embeddings of text (auto: if installed, and quick enough)"
+    )
     max_latency_ms: float | None = Field(
         None, gt=0, description="the longest that predicting one row may take"
     )

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import hashlib
 import json
+import random
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -78,3 +80,9 @@ def read_suite(folder: Path) -> list[DataSet]:
         entry |= {"train": folder / entry["train"], "test": folder / entry["test"]}
         data_sets.append(DataSet(**{key: entry[key] for key in entry.keys() & fields}))
     return data_sets
+
+
+def set_aside(data_sets: Iterable[DataSet]) -> set[str]:
+    """A random third of the tables. Nothing is tuned on them, so that they can be reported."""
+    names = sorted(data.name for data in data_sets if not data.is_forecast)
+    return set(random.Random(0).sample(names, len(names) // 3))

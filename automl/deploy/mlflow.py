@@ -16,6 +16,7 @@ import pandas as pd
 from automl.errors import AutoMLError, StorageError
 from automl.families import Family
 from automl.families.tabular.estimator import Estimator
+from automl.features import sentences
 from automl.files import atomic_path
 from automl.io.sources import describe_source
 from automl.leaderboard.ranking import TrialRecord
@@ -88,10 +89,13 @@ def _requirements(model: Model) -> list[str]:
 
     needed = [line for line in metadata.requires("automl-sweeper") or () if "extra ==" not in line]
     names = {re.split(r"[^\w-]", line)[0] for line in needed} - _ONLY_FOR_SWEEPS
-    for home in {type(each).__module__ for each in components_in(model.ensemble)}:
-        for family in vars(sys.modules[home]).values():
-            for module in family.needs[1:] if isinstance(family, Family) else ():
-                names.update(metadata.packages_distributions()[module])
+    modules = set[str]()
+    for kind in set(map(type, components_in(model))):
+        modules.update(sentences.MODULES if kind is sentences.SentenceEmbedder else ())
+        for family in vars(sys.modules[kind.__module__]).values():
+            modules.update(family.needs[1:] if isinstance(family, Family) else ())
+    for module in modules:
+        names.update(metadata.packages_distributions()[module])
     # No index has a local build such as 2.13.0+cpu.
     pins = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
     # MLflow would add its full distribution, whose bounds on pandas and others exclude these.

@@ -26,6 +26,8 @@ from automl.tasks import Task
 MIN_PROGRESS = 1e-4
 # A fit that is cut short is far from convergence if its loss would have fallen by this share more.
 FAR_FROM_CONVERGENCE = 0.05
+# A trial helps the ensemble if, in one of these shares, it lowers the first fit's loss this much.
+ENSEMBLE_SHARES, MIN_ENSEMBLE_GAIN = (0.1, 0.25, 0.5), 2e-4
 # Stages grow, and machines are busy at times.
 _NEXT_STAGE_MARGIN = 1.3
 # The share of a trial's time that is left for scoring and storing its models.
@@ -37,7 +39,7 @@ class TrialTimedOut(Exception):
 
 
 class TrialPruned(Exception):
-    """The first fit was so poor that the others are not worth running."""
+    """The first fit shows that the others are not worth running. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class TrialSpec:
     threads: int = 1
     prune_above: float = math.inf
     must_finish: bool = False  # it gives a model even if that takes longer than `seconds`
+    # To prune it unless it helps: the ensemble on the first fit's rows, reduced by the surrogate.
+    ensemble: np.ndarray | None = field(default=None, compare=False)
 
     @property
     def config(self) -> TrialConfig:
@@ -154,10 +158,14 @@ class CrossValidation:
         self.losses: list[list[float]] = []  # by stage, then by fold
         self.best_stage, self.stage_by_fold = 0, np.empty(0, int)
 
-    def run(self, prune_above: float, must_finish: bool) -> None:
-        self._run_first_fit()
+    def run(
+        self, prune_above: float, must_finish: bool, ensemble: np.ndarray | None = None
+    ) -> None:
+        best = self._run_first_fit()
         if self.first_loss > prune_above and len(self.fits) > 1:
-            raise TrialPruned
+            raise TrialPruned("stopped after a poor first fold")
+        if ensemble is not None and not self._helps(ensemble, best):
+            raise TrialPruned("stopped, since its first fold did not help the ensemble")
         if not must_finish and self._time_for(0) > self.clock.left():
             raise TrialTimedOut
         totals: list[float] = []
@@ -170,7 +178,8 @@ class CrossValidation:
                 return
             totals.append(sum(self.losses[-1]))
 
-    def _run_first_fit(self) -> None:
+    def _run_first_fit(self) -> Stage:
+        """Returns its best stage."""
         first = self.fits[0]
         deadline = self.clock.now() + self.clock.left() / len(self.fits)
         losses: list[float] = []
@@ -184,6 +193,13 @@ class CrossValidation:
             if out_of_time or self.cancelled.is_set() or len(self.fits) == 1:
                 break
         self.first_loss = min(losses)
+        return first.at(losses.index(self.first_loss))
+
+    def _helps(self, ensemble: np.ndarray, stage: Stage) -> bool:
+        loss, rows = self.surrogate, self.fits[0].rows
+        gap = loss.reduce(stage.predictions, rows) - ensemble
+        before, *after = (loss.summed(ensemble + s * gap, rows) for s in (0, *ENSEMBLE_SHARES))
+        return min(after) < before * (1 - MIN_ENSEMBLE_GAIN)
 
     def _time_for(self, index: int) -> float:
         """Seconds to bring every fit to stage `index`."""
@@ -262,8 +278,8 @@ def run_trial(
     try:
         with np.errstate(all="ignore"):
             _train(task, trial, result, clock, cancelled)
-    except TrialPruned:
-        record.status, record.note = "pruned", "stopped after a poor first fold"
+    except TrialPruned as reason:
+        record.status, record.note = "pruned", str(reason)
     except TrialTimedOut:
         record.status, record.note = "timed out", "not enough time for all folds"
     except Exception as error:
@@ -287,7 +303,7 @@ def _train(
     sources = [(stages(index), rows) for index, rows in enumerate(view.fits(trial.family))]
     cv = CrossValidation(view, sources, trial.family.patience, clock, cancelled)
     try:
-        cv.run(trial.prune_above, trial.must_finish)
+        cv.run(trial.prune_above, trial.must_finish, trial.ensemble)
     finally:
         record.first_loss = cv.first_loss
     predictions = cv.predictions()[order]

@@ -79,12 +79,23 @@ class FeatureParams:
     """What the pipeline does to a table before the learner sees it; see docs/search.md."""
 
     crosses: int = 0
+    selected_crosses: int = 0
+    group_scores: int = 0
     category_pairs: int = 0
+    binned_pairs: int = 0
     target_encoding: bool = False
     value_encoding: bool = False
     top_columns: int = 0  # 0 keeps them all
     balance_classes: bool = False
     log_target: bool = False
+
+    @property
+    def all_crosses(self) -> int:
+        return self.crosses + self.selected_crosses + self.group_scores
+
+    @property
+    def all_pairs(self) -> int:
+        return self.category_pairs + self.binned_pairs
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_ONE_HOT_LEVELS = 48
 MAX_RAMPS = 256
 SOFT_LIMIT = 3.0
+KNOTS = 64
 _SAMPLE_ROWS = 10_000
 _BLOCK_CELLS = 2**21
 
@@ -27,14 +28,45 @@ class DesignColumns(NamedTuple):
     """A design, checked and laid out for `design_tile`."""
 
     sources: np.ndarray
-    constants: np.ndarray  # for each column, a shift, a factor and a bend
-    ends: np.ndarray  # of the four blocks
+    constants: np.ndarray  # for each column: a shift, a factor and a bend; or see `Embeddings`
+    ends: np.ndarray  # of the blocks
+    tables: np.ndarray
     needed: int  # the input's width
 
 
 @dataclass
+class Embeddings(Component):
+    """Learned vectors: for each of a design's first numbers, then for each of `categories`.
+
+    Each has its own rows of `table`. A number's are evenly spaced from minus to plus the soft
+    limit, and interpolated. A category's are by code, and the last is for missing and later codes.
+    """
+
+    categories: np.ndarray
+    starts: np.ndarray
+    table: np.ndarray
+
+    @property
+    def numbers(self) -> int:
+        return len(self.starts) - 1 - len(self.categories)
+
+    def by_output(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each output's source, and its start and last entry in the transposed table."""
+        rows, size = self.table.shape
+        lasts = np.diff(self.starts) - 1
+        if self.starts[0] or self.starts[-1] != rows or lasts.min() < 0 or self.numbers < 0:
+            raise ValueError("an embedding's table does not fit its columns")
+        starts = (self.starts[:-1, None] + rows * np.arange(size)).ravel()
+        sources = np.append(np.arange(self.numbers), self.categories)
+        return sources.repeat(size), starts, lasts.repeat(size)
+
+
+_NO_EMBEDDINGS = np.empty((3, 0), int)
+
+
+@dataclass
 class Design(Component):
-    """The encoder of a design matrix, which has four blocks of columns.
+    """The encoder of a design matrix, which has these blocks of columns.
 
     1. `numbers`, as (value - centre) / spread, with 0 for missing; if `squash`, outliers are then
        bent towards `soft_limit`.
@@ -42,6 +74,8 @@ class Design(Component):
        `ramp_widths`. They let a learner bend sharply at any quantile.
     3. 1 where a column of `gappy` is missing.
     4. 1 where column `hot_sources` equals `hot_codes`.
+    5. A network's `embeddings` of numbers, and
+    6. those of categories.
     """
 
     numbers: np.ndarray
@@ -55,6 +89,7 @@ class Design(Component):
     hot_sources: np.ndarray
     hot_codes: np.ndarray
     soft_limit: float = SOFT_LIMIT
+    embeddings: Embeddings | None = None
 
     @classmethod
     def fit(cls, x: Features, squash: bool = True, ramps: int = 0) -> Self:
@@ -85,11 +120,16 @@ class Design(Component):
 
     @property
     def width(self) -> int:
-        return len(self.numbers) + len(self.ramp_sources) + len(self.gappy) + len(self.hot_codes)
+        blocks = self.numbers, self.ramp_sources, self.gappy, self.hot_codes
+        return sum(map(len, blocks)) + self._embedded
+
+    @property
+    def _embedded(self) -> int:
+        return (len(e.starts) - 1) * e.table.shape[1] if (e := self.embeddings) else 0
 
     @property
     def nanoseconds(self) -> float:
-        return 30 + 0.8 * len(self.numbers) + 0.25 * self.width
+        return 30 + 0.8 * len(self.numbers) + 0.25 * self.width + self._embedded
 
     def apply(self, values: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """The whole matrix, row-major."""
@@ -112,33 +152,44 @@ class Design(Component):
 
     def tiles(self, values: np.ndarray, dtype: type) -> np.ndarray:
         """The matrix as `automl.compiled.layers` takes it."""
-        sources, constants, ends, needed = self.columns
+        sources, constants, ends, tables, needed = self.columns
         if values.shape[1] < needed:
             raise ValueError(f"a design matrix reads {needed} columns, and got {values.shape[1]}")
         x = by_column(values, rows := tile_rows())
         out: np.ndarray = np.empty((x.shape[1] // rows, len(sources), rows), dtype)
-        _design(x, sources, constants, ends, np.empty((len(self.numbers), rows)), out)
+        _design(x, sources, constants, ends, tables, np.empty((len(self.numbers), rows)), out)
         return out
 
     def reading(self, columns: np.ndarray) -> Self:
         """The same design for a table that holds its column `j` as `columns[j]`."""
         numbers, gappy, hot = columns[self.numbers], columns[self.gappy], columns[self.hot_sources]
-        return replace(self, numbers=numbers, gappy=gappy, hot_sources=hot)
+        if embeddings := self.embeddings:
+            embeddings = replace(embeddings, categories=columns[embeddings.categories])
+        return replace(self, numbers=numbers, gappy=gappy, hot_sources=hot, embeddings=embeddings)
 
     @cached_property
     def columns(self) -> DesignColumns:
-        blocks = self.numbers, self.ramp_sources, self.gappy, self.hot_sources
+        learned = self.embeddings
+        embedded, starts, lasts = learned.by_output() if learned else _NO_EMBEDDINGS
+        curves, codes = np.split(
+            embedded, [learned.numbers * learned.table.shape[1] if learned else 0]
+        )
+        blocks = self.numbers, self.ramp_sources, self.gappy, self.hot_sources, curves, codes
         sources = np.concatenate(blocks).astype(np.int64)
         ends = np.cumsum([len(block) for block in blocks], dtype=np.int64)
-        ramps_fit = self.ramp_sources.max(initial=-1) < len(self.numbers)
-        if sources.shape != (self.width,) or sources.min(initial=0) < 0 or not ramps_fit:
+        scaled_fit = np.append(self.ramp_sources, curves).max(initial=-1) < len(self.numbers)
+        if sources.shape != (self.width,) or sources.min(initial=0) < 0 or not scaled_fit:
             raise ValueError("a design matrix reads a column that does not exist")
         constants = np.zeros((3, self.width))
         constants[:2, : ends[0]] = self.centre, 1 / self.spread
         constants[2] = self.squash / self.soft_limit**2
         constants[:2, ends[0] : ends[1]] = self.ramp_starts, 1 / self.ramp_widths
-        constants[0, ends[2] :] = self.hot_codes
-        return DesignColumns(sources, constants.T.copy(), ends, int(sources.max(initial=-1)) + 1)
+        constants[0, ends[2] : ends[3]] = self.hot_codes
+        constants[:, ends[3] :] = starts, lasts, lasts / (2 * self.soft_limit)
+        # `take` reads past the end.
+        tables = np.append(learned.table.T if learned else [], np.zeros(17)).astype(np.float32)
+        needed = int(sources.max(initial=-1)) + 1
+        return DesignColumns(sources, constants.T.copy(), ends, tables, needed)
 
 
 def design_tile(
@@ -148,6 +199,7 @@ def design_tile(
     sources: Array,
     constants: Array,
     ends: Array,
+    tables: Array,
     scaled: Array,
     out: Array,
 ) -> None:
@@ -164,6 +216,16 @@ def design_tile(
         out[j, 0] = x[sources[j]].vector(row, rows).isnan()
     for j in k.range(ends[2], ends[3]):
         out[j, 0] = x[sources[j]].vector(row, rows) == constants[j, 0]
+    for j in k.range(ends[3], ends[4]):
+        table, last = tables.at(constants[j, 0].astype(np.int64)), constants[j, 1]
+        place = (scaled[sources[j]].vector(0, rows) * constants[j, 2] + last * 0.5).clip(0, last)
+        knot, size = place.astype(np.int32), last.astype(np.int64) + 1
+        low, high = k.take(table, knot, size), k.take(table.at(1), knot, size)
+        out[j, 0] = low + (high - low) * (place - knot.astype(np.float64)).astype(np.float32)
+    for j in k.range(ends[4], ends[5]):
+        code, last = x[sources[j]].vector(row, rows).astype(np.float64), constants[j, 1]
+        code = k.where(code.isnan(), last, code.clip(0, last))
+        out[j, 0] = tables.at(constants[j, 0].astype(np.int64))[code.astype(np.int32)]
 
 
 @kernel
@@ -173,11 +235,12 @@ def _design(
     sources: Array,
     constants: Array,
     ends: Array,
+    tables: Array,
     scaled: Array,
     out: Array,
 ) -> None:
     for tile in k.range(0, out.shape[0]):
-        design_tile(k, x, tile * tile_rows(), sources, constants, ends, scaled, out[tile])
+        design_tile(k, x, tile * tile_rows(), sources, constants, ends, tables, scaled, out[tile])
 
 
 def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

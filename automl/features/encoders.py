@@ -1,19 +1,25 @@
 """Encoders that turn a column of numbers, categories, dates or text into numeric features."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from automl.features.labels import LabelParts
 from automl.features.matrix import MIN_SHARED_ROWS
-from automl.features.text import NGrams
+from automl.features.sentences import SentenceEmbedder
+from automl.features.text import NGrams, side_by_side
 from automl.schema.cells import Cells, arrow_text, canonical, factorize, subsample, take
 from automl.schema.columns import Column
 from automl.schema.locale import Locale
 from automl.storage.archive import Component
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 MAX_LEVELS = 50_000
 _SAMPLE_ROWS = 20_000
@@ -34,8 +40,9 @@ class ColumnEncoder(Component):
         return [""]
 
     @property
-    def level_count(self) -> int:
-        return 0
+    def level_counts(self) -> list[int]:
+        """For each output, its number of categories, or 0 for a number."""
+        return [0] * len(self.suffixes)
 
     def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
         """The outputs, each with one number for each row."""
@@ -108,6 +115,8 @@ class CategoryEncoder(ColumnEncoder):
     levels: list[str]  # commonest first
     novel: float  # the share of new rows that can be expected to match no level
     pooled: bool = False  # whether all other labels share one more code, or count as missing
+    # Only levels have them, so that a lookup by code gives the same, as in ONNX.
+    parts: LabelParts | None = None
 
     @classmethod
     def fit(cls, column: Column, cells: pd.Series, locale: Locale) -> Self:
@@ -121,11 +130,23 @@ class CategoryEncoder(ColumnEncoder):
         # These rows would match no level if they had been left out of training.
         novel = pooled * (counts.sum() - counts[kept][counts[kept] > MIN_SHARED_ROWS].sum())
         levels = labels.take(kept).to_pylist()
-        return cls(float((codes < 0).mean()), levels, float(novel / len(codes)), bool(pooled))
+        parts = LabelParts.fit(Counter(dict(zip(levels, counts[kept].tolist(), strict=True))))
+        missing = float((codes < 0).mean())
+        return cls(missing, levels, float(novel / len(codes)), bool(pooled), parts)
 
     @property
-    def level_count(self) -> int:
-        return max(len(self.levels) + self.pooled, 1)
+    def suffixes(self) -> list[str]:
+        return ["", *(self.parts.suffixes if self.parts else ())]
+
+    @property
+    def level_counts(self) -> list[int]:
+        return [max(len(self.levels) + self.pooled, 1), *(self.parts.levels if self.parts else ())]
+
+    @cached_property
+    def parts_by_code(self) -> np.ndarray:
+        """By output and code. The last code stands for other and missing labels."""
+        assert self.parts
+        return self.parts.encode([*self.levels, ""])
 
     @property
     def other_code(self) -> float:
@@ -151,10 +172,13 @@ class CategoryEncoder(ColumnEncoder):
 
     def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
         if isinstance(cells, list):
-            return [[self.code(canonical(cell)) for cell in cells]]
-        rows, labels = factorize(cells)
-        codes = [self.code(label) for label in labels.to_pylist()]
-        return [np.array([*codes, np.nan], np.float32)[rows]]
+            codes: Any = [self.code(canonical(cell)) for cell in cells]
+        else:
+            rows, labels = factorize(cells)
+            codes = np.array([*map(self.code, labels.to_pylist()), np.nan], np.float32)[rows]
+        if not self.parts:
+            return [codes]
+        return [codes, *self.parts_by_code[:, np.fmin(codes, len(self.levels)).astype(int)]]
 
     def example(self, share: float) -> str | None:
         return self.levels[int(share * min(len(self.levels), 8))] if self.levels else None
@@ -230,22 +254,35 @@ class DateEncoder(ColumnEncoder):
 
 @dataclass(frozen=True)
 class TextEncoder(ColumnEncoder):
-    """The logarithm of the text's length; its n-grams go to `Features.text`."""
+    """The logarithm of the text's length; its `terms` go to `Features.text`."""
 
     missing: float
     ngrams: NGrams
+    parts: LabelParts | None = None
+    embedder: SentenceEmbedder | None = None
 
     @classmethod
     def fit(cls, column: Column, cells: pd.Series, locale: Locale) -> Self:
         sample = texts(_sample(cells))
-        return cls(sample.count("") / len(sample), NGrams.fit(sample, len(cells)))
+        parts = LabelParts.fit(Counter(filter(None, sample)))
+        return cls(sample.count("") / len(sample), NGrams.fit(sample, len(cells)), parts)
 
     @property
     def suffixes(self) -> list[str]:
-        return [" (length)"]
+        return [" (length)", *(self.parts.suffixes if self.parts else ())]
+
+    @property
+    def level_counts(self) -> list[int]:
+        return [0, *(self.parts.levels if self.parts else ())]
 
     def encode(self, column: Column, cells: Cells, locale: Locale) -> list[Any]:
-        return [np.log([len(" ".join(text.split())) or np.nan for text in texts(cells)])]
+        written = texts(cells)
+        lengths = np.log([len(" ".join(text.split())) or np.nan for text in written])
+        return [lengths, *(self.parts.encode(written) if self.parts else ())]
+
+    def terms(self, written: list[str]) -> csr_matrix:
+        parts = filter(None, [self.ngrams, self.embedder])
+        return side_by_side([each.encode(written) for each in parts])
 
     def example(self, share: float) -> str:
         return ["This is a good example.", "Not what I wanted at all!"][int(share > 0.5)]

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from automl.features.interactions import OPERATIONS, Crosses, Generator, Selection, Step
+from automl.features.arithmetic import Crosses, Formula
+from automl.features.interactions import Generator, Selection, Step
 from automl.features.matrix import Features
 from automl.storage.archive import stored_fields
 
@@ -17,7 +18,7 @@ class GeneratedColumns:
 
     def __init__(self, width: int) -> None:
         self.width = self._count = width
-        self._crosses: dict[tuple[int, ...], int] = {}  # operation and operands: position
+        self._crosses: dict[Formula, int] = {}
         self._generators: dict[bytes, tuple[Generator, slice]] = {}
         self._used: set[int] = set()
 
@@ -35,7 +36,7 @@ class GeneratedColumns:
 
     def _positions(self, step: Generator) -> np.ndarray:
         if isinstance(step, Crosses):
-            keys = [(i, *pair) for i, pairs in enumerate(step.pairs) for pair in pairs.T.tolist()]
+            keys = step.formulas
             for key in keys:
                 if key not in self._crosses:
                     self._crosses[key] = self._reserve(1).start
@@ -61,10 +62,8 @@ class GeneratedColumns:
             for step, place in self._generators.values()
             if not self._used.isdisjoint(range(place.start, place.stop))
         ]
-        if used := sorted(key for key, place in self._crosses.items() if place in self._used):
-            keys = np.array(used)
-            pairs = [keys[keys[:, 0] == index, 1:].T for index in range(len(OPERATIONS))]
-            work.append((Crosses(pairs), np.array([self._crosses[key] for key in used])))
+        if used := {key: place for key, place in self._crosses.items() if place in self._used}:
+            work.append((Crosses.of(list(used)), np.array(list(used.values()))))
         return work
 
     def __call__(self, x: Features) -> Features:

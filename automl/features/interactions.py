@@ -1,4 +1,4 @@
-"""Pipeline steps: column selection, caps, arithmetic features and a score for free text."""
+"""Pipeline steps: column selection, caps and a score for free text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +11,6 @@ from automl.storage.archive import Component
 
 if TYPE_CHECKING:
     from automl.families.tabular import Fold
-
-
-OPERATIONS = (np.add, np.subtract, np.multiply, np.divide)
-MAX_CROSSED_COLUMNS = 20
 
 
 class Step(Component):
@@ -71,32 +67,6 @@ class Cap(Step):
 
 
 @dataclass
-class Crosses(Generator):
-    """Adds, in float32, one block of columns for each of OPERATIONS; overflow becomes missing."""
-
-    pairs: list[np.ndarray]  # for each operation, the left columns and the right columns
-    group = "arithmetic"
-
-    @property
-    def width(self) -> int:
-        return sum(pairs.shape[1] for pairs in self.pairs)
-
-    @property
-    def nanoseconds(self) -> float:
-        return 1.0 * self.width
-
-    @np.errstate(all="ignore")
-    def generate(self, x: Features) -> np.ndarray:
-        columns, added, start = x.values.T, np.empty((self.width, len(x)), np.float32), 0
-        for operation, (left, right) in zip(OPERATIONS, self.pairs, strict=True):
-            operation(
-                columns[left], columns[right], out=added[start : (start := start + len(left))]
-            )
-        added[np.isinf(added)] = np.nan
-        return added.T
-
-
-@dataclass
 class TextScore(Generator):
     """Adds what a linear model makes of the n-grams, for learners that cannot take them."""
 
@@ -109,15 +79,6 @@ class TextScore(Generator):
 
     def generate(self, x: Features) -> np.ndarray:
         return x.text @ self.weights
-
-
-def draw_crosses(columns: np.ndarray, count: int, seed: int) -> Crosses:
-    """Up to `count` random arithmetic pairs of the columns."""
-    random = np.random.default_rng(seed)
-    pairs = columns[np.array(np.triu_indices(len(columns), 1))]
-    chosen = random.permutation(len(OPERATIONS) * pairs.shape[1])[:count]
-    operations, which = np.divmod(chosen, pairs.shape[1])
-    return Crosses([pairs[:, which[operations == index]] for index in range(len(OPERATIONS))])
 
 
 def fit_text_score(fold: Fold) -> tuple[TextScore, np.ndarray]:

@@ -1,7 +1,7 @@
 """Turns a table into `Features`, the same way when fitting and when predicting."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, combinations
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -20,6 +20,7 @@ from automl.features.encoders import (
     typical_deviation,
 )
 from automl.features.matrix import Features
+from automl.features.sentences import SentenceEmbedder
 from automl.features.text import side_by_side
 from automl.schema.cells import Cells, across_columns, subsample, take
 from automl.schema.columns import Column, Schema
@@ -79,7 +80,7 @@ class TableEncoder(Component):
 
     @cached_property
     def levels(self) -> np.ndarray:
-        counts = [encoder.level_count for encoder in self.encoders for _ in encoder.suffixes]
+        counts = [count for encoder in self.encoders for count in encoder.level_counts]
         return np.array(counts + [0] * len(self.differences), np.int32)
 
     @cached_property
@@ -107,6 +108,29 @@ class TableEncoder(Component):
         differences = [pair for pair in self.differences if kept.keys() >= set(pair)]
         return type(self)(self.schema.select(kept), list(kept.values()), differences)
 
+    def without_label_parts(self) -> Self:
+        encoders = [
+            replace(each, parts=None) if isinstance(each, CategoryEncoder | TextEncoder) else each
+            for each in self.encoders
+        ]
+        return replace(self, encoders=encoders)
+
+    @property
+    def embedded(self) -> list[str]:
+        """The text columns that get sentence embeddings."""
+        return [
+            name for name, each in self._named if isinstance(each, TextEncoder) and each.embedder
+        ]
+
+    def embedding(self, names: Collection[str], embedder: SentenceEmbedder) -> Self:
+        encoders = [
+            replace(each, embedder=embedder)
+            if isinstance(each, TextEncoder) and name in names
+            else each
+            for name, each in self._named
+        ]
+        return replace(self, encoders=encoders)
+
     @cached_property
     def subtracted(self) -> Schema:
         """The columns of `differences`."""
@@ -132,7 +156,7 @@ class TableEncoder(Component):
     def ngrams(self, table: pd.DataFrame, rows: np.ndarray | None = None) -> csr_matrix | None:
         """`Features.text` alone."""
         ngrams = [
-            encoder.ngrams.encode(texts(take(table[name], rows)))
+            encoder.terms(texts(take(table[name], rows)))
             for name, encoder in self._named
             if isinstance(encoder, TextEncoder)
         ]

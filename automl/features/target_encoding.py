@@ -26,7 +26,10 @@ MAX_SPAN = 20_000  # of a whole-number column; the keys of three such columns st
 MAX_COMBINED_COLUMNS = 14
 _SEARCH_ROWS = 60_000
 
-Group = tuple[int, ...]
+_BINNED_COLUMNS, _CATEGORIES_WITH_BINS, _EXTENDED_PAIRS = 6, 4, 8
+
+Term = tuple[int, float]  # a column, and the width of its bins: 1 for categories and whole numbers
+Group = tuple[Term, ...]
 
 
 @dataclass(kw_only=True)
@@ -133,8 +136,8 @@ class ValueMeans(KeyedMeans):
 class GroupMeans(KeyedMeans):
     """A key for each group of columns.
 
-    Values of `columns`, less `lows`, are floored and clipped to 0..`spans`; missing is `spans + 1`.
-    `codes @ radices + offsets` gives one key for each group.
+    Values of `columns`, less `lows` and over `widths`, are floored and clipped to 0..`spans`;
+    missing is `spans + 1`. `codes @ radices + offsets` gives one key for each group.
     """
 
     columns: np.ndarray
@@ -142,6 +145,7 @@ class GroupMeans(KeyedMeans):
     spans: np.ndarray
     radices: np.ndarray
     offsets: np.ndarray
+    widths: np.ndarray
 
     @property
     def lowest_keys(self) -> np.ndarray:
@@ -149,6 +153,7 @@ class GroupMeans(KeyedMeans):
 
     def keys_of(self, values: np.ndarray) -> np.ndarray:
         codes, spans = values.T[self.columns] - self.lows[:, None], self.spans[:, None]
+        codes /= self.widths[:, None]
         np.minimum(np.maximum(np.floor(codes, out=codes), 0, out=codes), spans, out=codes)
         keys = self.radices.T @ np.fmin(codes, spans + 1, out=codes)
         keys += self.offsets[:, None]
@@ -208,49 +213,73 @@ def _encode(sums: np.ndarray) -> np.ndarray:
     return np.concatenate([means, sizes], axis=1, dtype=np.float32)
 
 
-def find_groups(fold: Fold, columns: np.ndarray) -> list[Group]:
-    """Pairs and triples of columns, by how much they explain beyond their single effects."""
+def whole_terms(columns: np.ndarray) -> list[Term]:
+    return [(column, 1.0) for column in columns.tolist()]
+
+
+def binned_terms(x: Features, numbers: np.ndarray, discrete: np.ndarray) -> list[Term]:
+    """The first numbers in coarse and in fine bins, then the first other discrete columns."""
+    terms = []
+    for column in numbers[:_BINNED_COLUMNS].tolist():
+        values = x.values[subsample(len(x), 5000), column].astype(float)
+        span = np.ptp(np.nanquantile(values, [0.01, 0.99])) if np.isfinite(values).any() else 0
+        # A pair's cells then hold some tens of rows, or a few.
+        terms += [(column, float(span * cut / len(x) ** 0.5)) for cut in (4, 1) if span > 0]
+    others = discrete[~np.isin(discrete, numbers[:_BINNED_COLUMNS])]
+    return terms + whole_terms(others[:_CATEGORIES_WITH_BINS])
+
+
+def find_groups(fold: Fold, terms: list[Term], target: np.ndarray | None = None) -> list[Group]:
+    """Pairs and triples of terms, by how much they explain beyond their single effects."""
     rows = subsample(len(fold.x), _SEARCH_ROWS)
-    residual = encoded_targets(fold, max_classes=1)[rows, 0]
+    residual = (encoded_targets(fold, max_classes=1)[:, 0] if target is None else target)[rows]
     residual = residual - residual.mean()
+    bins = (np.floor(fold.x.values[rows, column].astype(float) / width) for column, width in terms)
     codes = {
-        int(column): pd.factorize(fold.x.values[rows, column], use_na_sentinel=False)[0]
-        for column in columns[:MAX_COMBINED_COLUMNS]
+        term: pd.factorize(values, use_na_sentinel=False)[0]
+        for term, values in zip(terms, bins, strict=True)
     }
     for code in codes.values():
         residual -= (np.bincount(code, residual) / (np.bincount(code) + 3 * SMOOTHING_ROWS))[code]
 
     def gain(group: Group) -> float:
         key = np.zeros(len(residual), int)
-        for column in group:
-            key = key * (codes[column].max() + 1) + codes[column]
+        for term in group:
+            key = key * (codes[term].max() + 1) + codes[term]
         if key.max() > 4 * len(key):
             key = pd.factorize(key)[0]
         others = np.bincount(key, residual)[key] - residual
         others /= np.bincount(key)[key] + SMOOTHING_ROWS
         return max(0, others @ residual) ** 2 / (others @ others + 1e-12)
 
-    gains: dict[Group, float] = {pair: gain(pair) for pair in combinations(sorted(codes), 2)}
-    for pair in sorted(gains, key=gains.__getitem__, reverse=True)[:4]:
-        for column in codes.keys() - set(pair):
-            triple = tuple(sorted([*pair, column]))
+    pairs = [pair for pair in combinations(sorted(codes), 2) if pair[0][0] != pair[1][0]]
+    gains: dict[Group, float] = {pair: gain(pair) for pair in pairs}
+    for pair in sorted(gains, key=gains.__getitem__, reverse=True)[:_EXTENDED_PAIRS]:
+        for term in (term for term in codes if term[0] not in dict(pair)):
+            triple = tuple(sorted([*pair, term]))
             if triple not in gains and (found := gain(triple)) > gains[pair]:
                 gains[triple] = found
     return sorted(gains, key=gains.__getitem__, reverse=True)
 
 
 def fit_group_means(fold: Fold, groups: list[Group]) -> tuple[Step, np.ndarray]:
-    """Target-encode each group of columns as one category."""
-    columns = np.unique(np.concatenate(groups))
+    """Target-encode each group of terms as one category."""
+    terms = sorted({term for group in groups for term in group})
+    columns, widths = map(np.array, zip(*terms, strict=True))
     values = fold.x.values[:, columns]
     # One code is left free on each side, for values beyond those seen.
-    lows = np.nan_to_num(np.fmin.reduce(values, axis=0)).astype(float) - 1
-    spans = np.minimum(np.nan_to_num(np.fmax.reduce(values, axis=0)) - lows + 1, MAX_SPAN + 2)
-    radices = np.zeros((len(columns), len(groups)))
+    lows = np.nan_to_num(np.fmin.reduce(values, axis=0)).astype(float) - widths
+    if (binned := widths != 1).any():
+        # An outlier must not push all other rows past the last bin.
+        centres = np.nan_to_num(pd.DataFrame(values[subsample(len(values), 5000)]).median())
+        lows[binned] = np.maximum(lows, centres - widths * (MAX_SPAN // 2))[binned]
+    spans = (np.nan_to_num(np.fmax.reduce(values, axis=0)) - lows) / widths + 1
+    spans = np.ceil(spans.clip(0, MAX_SPAN + 2))
+    radices = np.zeros((len(terms), len(groups)))
     sizes = np.ones(len(groups))
     for index, group in enumerate(groups):
-        for position in columns.searchsorted(group):
+        for position in map(terms.index, group):
             radices[position, index] = sizes[index]
-            sizes[index] *= np.ceil(spans[position]) + 2
+            sizes[index] *= spans[position] + 2
     offsets = np.cumsum(sizes) - sizes
-    return fit_means(fold, GroupMeans(columns, lows, np.ceil(spans), radices, offsets))
+    return fit_means(fold, GroupMeans(columns, lows, spans, radices, offsets, widths))

@@ -72,5 +72,8 @@ class SurrogateLoss:
 
     def total(self, predictions: np.ndarray, rows: slice = slice(None)) -> float:
         """The weighted sum over `rows`, for which `predictions` are given."""
-        losses = self.pointwise(self.reduce(predictions, rows))
+        return self.summed(self.reduce(predictions, rows), rows)
+
+    def summed(self, reduced: np.ndarray, rows: slice) -> float:
+        losses = self.pointwise(reduced)
         return float(losses.sum() if self.weights is None else losses @ self.weights[rows])

@@ -35,7 +35,7 @@ class Mixer:
     def of(cls, encoder: TableEncoder, *tables: tuple[pd.DataFrame, ReadOptions | None]) -> Self:
         values = np.vstack([encoder.values(table, options) for table, options in tables])
         ngrams = {
-            index: each.ngrams.encode([t for table, _ in tables for t in texts(table[name])])
+            index: each.terms([t for table, _ in tables for t in texts(table[name])])
             for index, (name, each) in enumerate(
                 zip(encoder.schema.names, encoder.encoders, strict=True)
             )

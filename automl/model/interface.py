@@ -78,6 +78,11 @@ class _RowByRow(Interface):
     def example(self) -> pd.DataFrame:
         return self.model.encoder.examples()
 
+    def learned_settings(self) -> dict[str, Any]:
+        if self.model.metadata.task == "clustering":
+            return {}
+        return {"embeddings": "always" if self.model.encoder.embedded else "never"}
+
 
 class _Forecasts(Interface):
     row_by_row = False

@@ -26,11 +26,15 @@ class Networks:
         self.sources = np.concatenate([design.sources for design in designs])
         self.constants = np.concatenate([design.constants for design in designs])
         self.ends = np.stack([design.ends for design in designs])
+        self.tables = np.concatenate([design.tables for design in designs])
         self.weights = np.concatenate([stack.weights for stack in stacks])
         self.shapes = np.concatenate([stack.shapes for stack in stacks])
         # Where each network's share of those arrays starts, and its outputs.
-        sizes = [(s.inputs, len(s.weights), len(s.shapes), s.outputs) for s in stacks]
-        self.starts = np.cumsum([(0, 0, 0, 0), *sizes], axis=0, dtype=np.int64)
+        sizes = [
+            (stack.inputs, len(stack.weights), len(stack.shapes), stack.outputs, len(design.tables))
+            for stack, design in zip(stacks, designs, strict=True)
+        ]
+        self.starts = np.cumsum([(0,) * 5, *sizes], axis=0, dtype=np.int64)
         self.widest, self.units = max(stack.widest for stack in stacks), stacks[0].units
         self.needed = max(design.needed for design in designs)
 
@@ -40,7 +44,8 @@ class Networks:
             raise ValueError(f"the networks read {self.needed} columns, and got {values.shape[1]}")
         x = by_column(values, tile_rows())
         out = np.empty((self.starts[-1, 3], x.shape[1]))
-        design = self.sources, self.constants, self.ends, np.empty((self.widest, tile_rows()))
+        scaled = np.empty((self.widest, tile_rows()))
+        design = self.sources, self.constants, self.ends, self.tables, scaled
         dense = self.weights, self.shapes, aligned((2, self.widest, tile_rows()), np.float32)
         _networks(x, self.starts, *design, *dense, out, units=self.units)
         return out[:, : len(values)].T
@@ -54,6 +59,7 @@ def _networks(
     sources: Array,
     constants: Array,
     ends: Array,
+    tables: Array,
     scaled: Array,
     weights: Array,
     shapes: Array,
@@ -62,10 +68,10 @@ def _networks(
     units: int,
 ) -> None:
     for index in k.range(0, ends.shape[0]):
-        column, weight, layer, output = (starts[index, i] for i in range(4))
+        column, weight, layer, output, table = (starts[index, i] for i in range(5))
         layers, outputs = starts[index + 1, 2] - layer, starts[index + 1, 3] - output
         for row in k.range(0, x.shape[1], tile_rows()):
-            design = sources.at(column), constants.at(column), ends[index]
+            design = sources.at(column), constants.at(column), ends[index], tables.at(table)
             design_tile(k, x, row, *design, scaled, scratch[0])
             scores = dense_tile(k, weights.at(weight), shapes.at(layer), layers, scratch, units)
             for own in k.range(0, outputs):

@@ -15,6 +15,7 @@ import pyarrow as pa
 from automl.checks.drift import DRIFT_ROWS, drift_warnings
 from automl.errors import DataError
 from automl.features.matrix import Features
+from automl.features.sentences import SentenceEmbedder
 from automl.features.table_encoder import TableEncoder
 from automl.io.read import read_table
 from automl.model.base import Graph, Model, Node, compute, warn_caller
@@ -119,7 +120,9 @@ class TabularModel(Model):
         return contributions(self, *read_rows(rows, options))
 
     def self_test(self) -> np.ndarray:
-        return self.outputs(self.encoder.examples())
+        # Processors round 8-bit arithmetic too differently. Those weights have a checksum instead.
+        encoder = self.encoder.embedding(self.encoder.embedded, SentenceEmbedder(max_tokens=0))
+        return self.predict_encoded(encoder.encode(encoder.examples()))
 
     def warnings(self, rows: Any, **options: Any) -> list[str]:
         table, given = read_rows(rows, options)

@@ -66,8 +66,9 @@ class _Explainer:
         self.names = self.model.encoder.schema.names
         members = self.model.ensemble.members
         # A refitted member has seen every row. The run still has the model that was validated.
+        refitted = self.task.may_refit
         predictors = [
-            run.folder.trial_predictors(m.name, run.trust) if self.task.refits else m.predictors
+            run.folder.trial_predictors(m.name, run.trust) if refitted else m.predictors
             for m in members
         ]
         models = max(map(len, predictors))

@@ -21,6 +21,8 @@ MIN_CANDIDATES, MAX_CANDIDATES, MAX_CELLS = 30, 100, 1_200_000
 class Candidates:
     """Keeps a record of every trial, and the predictions and fold models of the best."""
 
+    blend: np.ndarray | None = None  # the ensemble's predictions, as the surrogate reduces them
+
     def __init__(self, task: Task, folder: RunFolder, max_latency_ms: float | None) -> None:
         self.task, self.folder, self.max_latency_ms = task, folder, max_latency_ms
         self.size = int(np.clip(MAX_CELLS // len(task.truth), MIN_CANDIDATES, MAX_CANDIDATES))
@@ -101,7 +103,8 @@ class Candidates:
             return best.loss
         self.weights = self.selector().greedy_weights(None)
         blend = sum(weight * self.predictions[name] for name, weight in self.weights.items())
-        return self.task.surrogate().total(np.asarray(blend))
+        self.blend = self.task.surrogate().reduce(np.asarray(blend))
+        return self.task.surrogate().summed(self.blend, slice(None))
 
     def members(self) -> list[TrialRecord]:
         """The heaviest first."""

@@ -32,6 +32,7 @@ class FamilyState:
         self.seed = (seed + zlib.crc32(space.name.encode())) % 2**31
         self.random = random.Random(self.seed)
         self.fits = len(task.fits(space.family))
+        self.reads_text = space.family.reads_text and task.shape.text_terms > 0
         self.portfolio: deque[dict[str, Any]] = deque()
         self.records: list[TrialRecord] = []
         self.tried: set[str] = set()
@@ -39,6 +40,7 @@ class FamilyState:
         self.best_loss = math.inf
         self.failures = 0
         self.slowness: deque[float] = deque(maxlen=5)  # measured over estimated time
+        self.others_slowness = 1.0  # stands in until its own is measured
         self.first_losses: deque[float] = deque(maxlen=30)
         self.proposes = not space.grid and any(
             not isinstance(each, Choices) or len(each.choices) > 1
@@ -53,7 +55,7 @@ class FamilyState:
 
     def seconds(self, params: dict[str, Any], measured: bool = True) -> float:
         """What a whole trial is expected to take."""
-        slowness = statistics.median(self.slowness) if self.slowness and measured else 1
+        slowness = statistics.median(self.slowness or [self.others_slowness]) if measured else 1
         config = self.space.family.config(params)
         fits = self.fits * (FINER_FOLDS_COST if config.finer_folds else 1)
         return slowness * fits * self.space.family.seconds(self.task.shape, config)
@@ -78,14 +80,14 @@ class FamilyState:
                 self.slowness.append(ratio * self.fits)
             elif record.status == "ok":
                 self.slowness.append(max(1.5 * ratio, 1) if record.cut_short else ratio)
-        if record.status == "ok" and self._comparable(record.params):
+        if record.status == "ok" and self.comparable(record.params):
             self.best_loss = min(self.best_loss, record.loss)
             self.first_losses.append(record.first_loss)
 
     def prune_above(self, params: dict[str, Any]) -> float:
         """The first fold's loss beyond which a trial is pruned: worse than most that finished."""
         too_few = len(self.first_losses) < _TRIALS_BEFORE_PRUNING
-        if self.space.grid or too_few or not self._comparable(params):
+        if self.space.grid or too_few or not self.comparable(params):
             return math.inf
         best = min(self.first_losses)
         return max(statistics.median(self.first_losses), best + 0.03 * abs(best))
@@ -97,7 +99,7 @@ class FamilyState:
 
             self._sampler = Sampler(self.space.parameters, self.seed + len(self.records))
         for record in self.records[self._told :]:
-            if self._comparable(record.params):
+            if self.comparable(record.params):
                 self._sampler.tell(record.params, record.loss)
         self._told = len(self.records)
         # In a small space TPE keeps coming back to its favourites, so chance has the last tries.
@@ -127,7 +129,7 @@ class FamilyState:
         ready = len(self.first_losses) >= _TRIALS_BEFORE_REFINING
         return self.proposes and ready and len(self.tried) % 2 == 0
 
-    def _comparable(self, params: Params) -> bool:
+    def comparable(self, params: Params) -> bool:
         """Finer folds train on more rows, so their losses say nothing of other configurations."""
         return not self.space.family.config(params).finer_folds
 

@@ -25,6 +25,8 @@ _PER_POINT, _PER_VALUE, _PER_BYTE = 3e-6, 7e-7, 3e-8
 _PER_STEP_OF_HISTORY, _PER_TEST_ROW = 8e-8, 5e-6
 # The search keeps the rest of the budget, even if refits then have to be left out.
 MAX_FINISH_SHARE = 0.5
+# A random holdout's rows add little, so refits on them get this share of the budget at most.
+HOLDOUT_REFIT_SHARE = 0.2
 # For the report's explanations: these seconds, or this share of a short budget.
 EXPLAINING_SECONDS, EXPLAINING_SHARE = 1.0, 0.012
 CHECKPOINT_SECONDS = 60.0
@@ -130,6 +132,7 @@ class SearchLoop:
             started = self.clock.cpu_time()
             self.history.append((self.count, self.clock.elapsed(), self.candidates.reweigh()))
             self.scheduler.weights = self.candidates.family_weights()
+            self.scheduler.blend = self.candidates.blend
             self.scheduler.members = self.candidates.members()
             self.weighing_seconds = self.clock.cpu_time() - started
             self._publish(EnsembleUpdated(dict(self.candidates.weights), self.history[-1][2]))
@@ -139,10 +142,24 @@ class SearchLoop:
         budget, seconds = self.clock.budget or math.inf, self.time_to_save()
         seconds += self.weighing_seconds * (len(self.candidates.task.folds) + 1)
         seconds += min(EXPLAINING_SECONDS, EXPLAINING_SHARE * budget)
-        if self.candidates.task.refits and (members := self.candidates.members()):
-            refits = [member.refit_seconds for member in members]
-            seconds += max(*refits, sum(refits) / self.scheduler.local_workers)
+        seconds += self._time_to_refit(self.worth_refitting(self.candidates.members()))
         return min(seconds, MAX_FINISH_SHARE * budget)
+
+    def _time_to_refit(self, members: list[TrialRecord]) -> float:
+        seconds = [member.refit_seconds for member in members]
+        return max([*seconds, sum(seconds) / self.scheduler.local_workers])
+
+    def worth_refitting(self, members: list[TrialRecord]) -> list[TrialRecord]:
+        """Which of an ensemble's members, the heaviest first, to fit again on all rows."""
+        task, chosen = self.candidates.task, list[TrialRecord]()
+        if task.refits:
+            return members
+        seconds = HOLDOUT_REFIT_SHARE * (self.clock.budget or math.inf)
+        for member in members if task.may_refit else ():
+            sampled = (member.params.get("max_rows") or math.inf) < task.shape.rows
+            if not sampled and self._time_to_refit([*chosen, member]) <= seconds:
+                chosen.append(member)
+        return chosen
 
     def time_to_save(self) -> float:
         """Seconds to score the ensemble and write the model, its predictions and the report."""

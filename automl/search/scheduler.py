@@ -1,9 +1,12 @@
 """The scheduler, which decides which trial runs next and how long it may take."""
 
 import math
+import statistics
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from automl.execution.cross_validate import TrialSpec
 from automl.leaderboard.ranking import TrialRecord
@@ -18,9 +21,12 @@ FIRST_TRIAL_SECONDS = 2.0
 # and the most that every family gets unasked.
 TRIAL_SHARE = 0.45
 UNPROVEN_SHARE = 0.22
-CHEAP_TRIAL_SHARE = 0.03
+CHEAP_TRIAL_SHARE = 0.01
+# From this share of the workers' time, and with so many rows in the first fold, a trial is pruned
+# by what it adds to the ensemble instead of by its own loss.
+COSTLY_TRIAL_SHARE, MIN_PRUNING_ROWS = 0.01, 400
 # The claim on time of a family that is not in the ensemble; members claim their weight on top.
-CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.08, 0.05, 0.005
+CLAIM_UNTRIED, CLAIM_NEAR, CLAIM_FAR = 0.04, 0.05, 0.005
 NEAR_LOSS_RATIO = 1.1
 # While this share of the budget is left, a few slow proposals in a row do not end the search.
 SPARE_SHARE, PROPOSAL_ROUNDS = 0.1, 10
@@ -59,6 +65,9 @@ class Scheduler:
                 self.states[name] = FamilyState(each, task, settings.seed, clock.budget is not None)
         self.weights: Mapping[str, float] = {}
         self.members: Sequence[TrialRecord] = ()  # of the ensemble, the heaviest first
+        self.blend: np.ndarray | None = None  # see `Candidates.blend`
+        # Under a latency limit, a trial may be worth having for its speed alone.
+        self.prunes_by_ensemble = not (task.shape.series or settings.max_latency_ms)
         self.count = 0
         self.has_model = False
         self.short_of_time = False
@@ -82,7 +91,7 @@ class Scheduler:
             elif index < space.initial_trials:
                 # When trials are counted, one family's first matters more than another's second.
                 (repeats if counted and not first else initial_trials).append((state, params))
-            elif first and state.seconds(params) <= cheap:
+            elif first and (state.reads_text or state.seconds(params) <= cheap):
                 initial_trials.append((state, params))
             else:
                 state.portfolio.append(params)
@@ -99,6 +108,11 @@ class Scheduler:
     def record(self, record: TrialRecord) -> None:
         state = self.states[record.family]
         state.record(record)
+        searched = [each for each in self.states.values() if not each.space.always]
+        if measured := [ratio for each in searched for ratio in each.slowness]:
+            # The others' times include a score of the text, which those that read it do without.
+            for each in searched:
+                each.others_slowness = 1 if each.reads_text else max(statistics.median(measured), 1)
         self.has_model |= record.status == "ok" and record.savable and not state.space.always
 
     def ask(self, custom_allowed: bool = True) -> TrialSpec | None:
@@ -188,6 +202,7 @@ class Scheduler:
             if needed > seconds and not first:
                 self.short_of_time = True
                 return None
+        ensemble = self._ensemble_to_help(state, params)
         return TrialSpec(
             self._next_number(),
             state.space.name,
@@ -196,9 +211,20 @@ class Scheduler:
             planned,
             seconds,
             self.threads,
-            state.prune_above(params),
+            state.prune_above(params) if ensemble is None else math.inf,
             must_finish=first,
+            ensemble=ensemble,
         )
+
+    def _ensemble_to_help(self, state: FamilyState, params: dict[str, Any]) -> np.ndarray | None:
+        """A family's first trial is exempt, so that the leaderboard can compare it."""
+        if self.blend is None or not self.prunes_by_ensemble or self.clock.budget is None:
+            return None
+        if state.space.given or state.best_loss == math.inf or not state.comparable(params):
+            return None
+        rows, *others = self.task.fits(state.space.family)
+        costly = state.seconds(params) > COSTLY_TRIAL_SHARE * self.clock.budget * self.workers
+        return self.blend[rows] if costly and others and rows.stop >= MIN_PRUNING_ROWS else None
 
     def _share_of(self, state: FamilyState) -> float:
         # Only a fit that can stop early or scale down makes any use of less time than it needs.

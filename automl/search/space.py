@@ -175,11 +175,7 @@ def built_in_space(task: type[Task]) -> Space:
             always=table.get("always", False),
             optional=table.get("optional", False),
         )
-    listed = written.get("portfolio", [])
-    for params in [params for params in listed if "place" in params]:
-        listed.remove(params)
-        listed.insert(params.pop("place") - 1, params)
-    portfolio = [(params.pop("family"), params) for params in listed]
+    portfolio = [(params.pop("family"), params) for params in written.get("portfolio", [])]
     return Space(families, portfolio, written.get("initial_trials", len(portfolio)))
 
 

@@ -74,7 +74,9 @@ class TrialQueue:
 
     def _memory_estimate(self, trial: TrialSpec) -> float:
         task, shape, config = self.scheduler.task, self.scheduler.task.shape, trial.config
-        columns = shape.columns + (1 if shape.series else shape.outputs) + config.features.crosses
+        columns = (
+            shape.columns + (1 if shape.series else shape.outputs) + config.features.all_crosses
+        )
         fold = config.rows(shape) * columns * _BYTES_PER_CELL + shape.text_terms * _BYTES_PER_TERM
         # Folds train side by side.
         fits = len(task.fits(trial.family)) * (2 if config.finer_folds else 1)

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from automl.errors import StorageError
 from automl.storage.registry import CLASSES, tag_of
 
@@ -20,6 +22,17 @@ def add(**values: Any) -> Migration:
     return lambda fields: values | fields
 
 
+def _pairs_to_formulas(fields: Fields) -> Fields:
+    """`pairs` had the left and right columns for each of the four operations."""
+    left, right = np.concatenate(fields["pairs"], axis=1)
+    first = np.repeat(np.arange(4), [pairs.shape[1] for pairs in fields["pairs"]])
+    return {
+        "operands": np.column_stack([left, right, left]),
+        "operations": np.column_stack([first, np.full(len(first), 4)]),
+        "factors": np.ones(len(first), np.float32),
+    }
+
+
 _MODELS = ["classifier", "regressor", "clusterer", "forecaster"]
 # Tags, a version, and what their fields need if they were stored below that version; oldest first.
 # All that format 1 stored has version 0.
@@ -29,6 +42,8 @@ MIGRATIONS: list[tuple[list[str], int, Migration]] = [
     (["classifier"], 1, rename("power", "inverse_temperature")),
     (["table_encoder"], 1, rename("codings", "encoders")),
     (["run_summary"], 1, rename("entries", "records")),
+    (["arithmetic_features"], 2, _pairs_to_formulas),
+    (["group_target_encoder"], 2, lambda fields: fields | {"widths": np.ones(len(fields["lows"]))}),
 ]
 # Tags of classes that are gone, and the functions in `automl` that turn their fields into today's.
 REPLACED = {

@@ -116,6 +116,8 @@ def _task_of_format_1(folder: RunFolder, table: pd.DataFrame, settings: Settings
     seen = inspect(table, options, known=stored[0].schema.columns if stored else ())
     if stored:
         seen = replace(seen, encoder=stored[0], target=stored[1] or seen.target)
+    else:
+        seen = replace(seen, encoder=seen.encoder.without_label_parts())
     dataset = encode(table, options, replace(seen, test=settings.test))
     if settings.time_column and not settings.folds and len(dataset.y) < HOLDOUT_FROM_ROWS:
         # It had as many forward folds as shuffled ones.

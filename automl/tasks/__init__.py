@@ -52,6 +52,11 @@ class Task(ABC):
     shrinkage: float = 0.0
     held_out: pd.DataFrame | None = None  # rows to score once, after the model is chosen
 
+    @property
+    def may_refit(self) -> bool:
+        """Whether some validation rows are in no model, unless it is fitted again."""
+        return self.refits
+
     @abstractmethod
     def describe(self) -> list[str]:
         """Lines that tell the user what was inferred."""

@@ -23,7 +23,14 @@ RESAMPLES, RESAMPLE_SHARE = 4, 0.8
 MAX_SCORED_ROWS, MAX_FITTED_ROWS = 2000, 50_000
 # Below this agreement between resamples, a trial keeps only that share of its silhouette.
 STABLE_FROM = 0.8
-_NOT_FOR_CLUSTERS = ("threshold", "monotone", "weight_column", "fold_column", "group_column")
+_NOT_FOR_CLUSTERS = (
+    "threshold",
+    "monotone",
+    "weight_column",
+    "fold_column",
+    "group_column",
+    "embeddings",
+)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ from automl.io.read import read_table
 from automl.schema.columns import Column, Schema
 from automl.schema.locale import hints
 from automl.schema.target import Target
-from automl.settings import ColumnOptions
+from automl.settings import ColumnOptions, Settings
 from automl.storage.archive import Component
+from automl.tasks.embedding import with_embeddings
 from automl.tasks.roles import Roles, feature_names, read_weights
 from automl.tasks.split_check import SplitCheck
 from automl.tasks.splits import hold_out, periods, strata_of
@@ -91,7 +92,15 @@ class Dataset:
 def prepare(table: pd.DataFrame, options: ColumnOptions) -> Dataset:
     """Inspect the table and encode its training rows."""
     table = read_table(table)
-    return encode(table, options, inspect(table, options))
+    seen = inspect(table, options)
+    if isinstance(options, Settings) and options.task != "clustering":
+        tables = [table] if seen.test is None else [table, seen.test]
+        encoder, findings = with_embeddings(seen.encoder, tables, options)
+        seen = replace(seen, encoder=encoder, findings=seen.findings + findings)
+    dataset = encode(table, options, seen)
+    if dataset.encoder.embedded and dataset.held_out is not None:
+        dataset.encoder.ngrams(dataset.held_out)  # cached, so that the sweep's end is not late
+    return dataset
 
 
 def encode(table: pd.DataFrame, options: ColumnOptions, seen: Inspection) -> Dataset:
@@ -163,6 +172,8 @@ def inspect(
         held = _held(y, roles.groups, roles.times, options)
         trained = _enough(rows[~held])
         encoder = TableEncoder.fit(table, fitted, options, trained)
+        # In a clustering, a label's parts would only make its column weigh more.
+        encoder = encoder if target else encoder.without_label_parts()
         evidence = Evidence.gather(table, encoder, trained, y[~held], options)
         leaks, dropped = find_leaks(evidence, options.keep) if supervised else ([], [])
         about = schema, encoder.without(dropped), target, trained, rows[held], y[~held]

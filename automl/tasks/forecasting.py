@@ -36,6 +36,7 @@ _TABLE_OPTIONS = (
     "threshold",
     "positive_class",
     "monotone",
+    "embeddings",
 )
 
 

@@ -191,7 +191,6 @@ def _k_fold(fold: np.ndarray, description: str) -> Splits:
 
 
 def _holdout(train: np.ndarray, valids: list[np.ndarray], detail: str, refits: bool) -> Splits:
-    """The last tenth of a big table adds less than a refit's time does, unless it is the newest."""
     valid = np.concatenate(valids)
     return Splits([(train, valid)], valids, f"a holdout of {len(valid):,} rows{detail}", refits)
 

@@ -26,6 +26,13 @@ MAX_HOLDOUT_ROWS = 100_000
 # More would test only the near future and flatter a drifting target; fewer pick worse models.
 _FORWARD_FOLDS = 5
 _MAX_ADDED_CELLS = 50_000_000
+_COLUMNS_ADDED = {
+    "crosses": 1,
+    "selected_crosses": 1,
+    "group_scores": 1,
+    "category_pairs": 4,
+    "binned_pairs": 4,
+}
 _MEMO_UP_TO_ROWS = 1_000_000
 
 
@@ -68,6 +75,10 @@ class Tabular(Task):
         order = np.argsort(finer.scored_rows)[self.scored_rows]
         finer.truth = self.truth.take(np.argsort(order))
         return finer, order
+
+    @property
+    def may_refit(self) -> bool:
+        return self.refits or len(self.splits.fits) == 1
 
     def to_plan(self) -> Plan:
         dataset, layouts = self.dataset, filter(None, (self.splits, self._halves))
@@ -127,6 +138,9 @@ class Tabular(Task):
             "value_encoding": free and len(repeating_numbers(sample)) > 0,
             "top_columns": free,
         }
+        works["selected_crosses"] = works["binned_pairs"] = works["crosses"]
+        has_both = len(pipeline.groupings(sample)) and len(pipeline.crossable_columns(sample))
+        works["group_scores"] = free and bool(has_both)
         return {name for name, useful in works.items() if not useful}
 
     def normalise(self, params: Params) -> Params:
@@ -139,7 +153,7 @@ class Tabular(Task):
         room = _MAX_ADDED_CELLS // self.shape.rows
         if room < 2 * pipeline.MAX_ENCODED_NUMBERS:
             params.pop("value_encoding", None)
-        for name, columns_each in (("crosses", 1), ("category_pairs", 4)):
+        for name, columns_each in _COLUMNS_ADDED.items():
             if params.get(name, 0) * columns_each > room:
                 params[name] = room // columns_each
         return params

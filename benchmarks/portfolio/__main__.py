@@ -1,35 +1,51 @@
-"""python -m benchmarks.portfolio SUITE_FOLDER [--check] [--extras]"""
+"""python -m benchmarks.portfolio SUITE_FOLDER... [--check]"""
 
 import argparse
-import json
 import math
-import sys
 from pathlib import Path
 
 from automl.files import bundled
-from benchmarks.portfolio import choose, collect
+from automl.search.space import built_in_space
+from automl.tasks.classification import Classification
+from automl.tasks.regression import Regression
+from benchmarks.portfolio import choose
+from benchmarks.portfolio.candidates import candidates
+from benchmarks.portfolio.collect import collect
+from benchmarks.suite import read_suite, set_aside
 
-LENGTH = 28
+LENGTH = 36
 
-parser = argparse.ArgumentParser(description="Learn search_spaces/tabular-portfolio.toml.")
-parser.add_argument("suite", type=Path, help="a folder with suite.json; test files are not read")
-parser.add_argument("--cache", type=Path, default=Path("benchmarks/.cache/portfolio"))
-parser.add_argument("--pause-after", type=float, default=math.inf, metavar="SECONDS")
-parser.add_argument("--check", action="store_true", help="also check it, leaving one table out")
-parser.add_argument("--extras", action="store_true", help="also measure what the boosters add")
-args = parser.parse_args()
 
-entries = json.loads((args.suite / "suite.json").read_bytes())
-entries = [entry for entry in entries if entry["kind"] != "forecast"]
-built_in = list(collect.candidates())
-wanted = built_in + collect.EXTRAS * args.extras
-if not collect.collect(args.suite, entries, wanted, args.cache, args.pause_after):
-    sys.exit("Paused. Run the same command to go on.")
-tables = [choose.Table.load(args.cache, entry["name"], built_in) for entry in entries]
-order = choose.learn_order(tables, LENGTH)
-(bundled("search_spaces") / "tabular-portfolio.toml").write_text(choose.as_toml(order))
-if args.check:
-    choose.check(tables, LENGTH)
-if args.extras:
-    tables = [choose.Table.load(args.cache, entry["name"], wanted) for entry in entries]
-    choose.extra_gains(tables, order, [name for name, _ in collect.EXTRAS])
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Learn the portfolios in search_spaces/.")
+    add = parser.add_argument
+    add("suites", type=Path, nargs="+", help="folders with suite.json; test files are not read")
+    add("--cache", type=Path, default=Path("benchmarks/.cache/portfolio"))
+    add("--draws", type=int, default=0, help="random configurations, beside the designed ones")
+    add("--seconds", type=float, default=math.inf, help="the most for one configuration's folds")
+    add("--check", action="store_true", help="also test portfolios on tables that they did not see")
+    options = parser.parse_args()
+
+    found = [data for suite in options.suites for data in read_suite(suite) if not data.is_forecast]
+    used = [data for data in found if data.name not in set_aside(found)]
+    wanted = candidates(options.draws)
+    tables = [choose.Table.load(**t) for t in collect(used, wanted, options.cache, options.seconds)]
+    fixed = {params["place"]: i for i, (_, params) in enumerate(wanted) if "place" in params}
+    chosen = [wanted[index] for index in choose.learn_order(tables, fixed, LENGTH)]
+    for task in (Classification, Regression):
+        families = built_in_space(task).families
+        portfolio = [(name, _changed(families[name], params)) for name, params in chosen]
+        file = bundled("search_spaces") / f"{task.name}-portfolio.toml"
+        file.write_text(choose.as_toml(portfolio))
+    if options.check:
+        choose.check(tables, fixed, LENGTH)
+
+
+def _changed(family, params):
+    """The parameters that the family has, and that differ from its defaults."""
+    defaults = family.complete({})
+    return {key: value for key, value in params.items() if value != defaults.get(key, value)}
+
+
+if __name__ == "__main__":
+    main()

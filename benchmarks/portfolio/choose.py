@@ -2,124 +2,104 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from automl.metrics import SurrogateLoss
-from benchmarks.portfolio.collect import candidates, result_file
+from automl.search.space import Configuration
 
-SHARES = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.7, 1], np.float32)
+SHARES = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.7], np.float32)
 # Added to every loss, as a share of the constant model's, so that a table which is almost
 # perfectly solved does not outvote the others.
 LOSS_FLOOR = 0.03
 # Added to every cost: even a free trial takes a turn.
-TURN_SECONDS = 1.0
+TURN_SECONDS = 0.5
+CORE_SECONDS = (10, 20, 50, 100)
 
 
 @dataclass
 class Table:
     name: str
-    reduced: np.ndarray  # a row for each candidate
-    constant: np.ndarray
-    seconds: np.ndarray
     surrogate: SurrogateLoss
+    validated: int  # the rows after so many are test rows
+    trials: np.ndarray  # for each candidate; some are the same trial on this table
+    reduced: np.ndarray  # a row for each candidate
+    seconds: np.ndarray
+    floor: float
 
     @classmethod
-    def load(cls, cache: Path, name: str, wanted):
-        results = [np.load(result_file(cache, name, each)) for each in wanted]
-        return cls(
-            name,
-            np.array([result["reduced"] for result in results]),
-            results[0]["constant"],
-            np.array([result["seconds"] for result in results]),
-            SurrogateLoss(str(results[0]["kind"]), np.empty(0), None),
-        )
+    def load(cls, name, loss, validated, files):
+        constant, *results = (dict(np.load(file)) for file in files)
+        trials = np.unique([file.name for file in files[1:]], return_inverse=True)[1]
+        reduced, seconds = (np.array([r[key] for r in results]) for key in ("reduced", "seconds"))
+        floor = LOSS_FLOOR * loss.pointwise(constant["reduced"]).mean()
+        return cls(name, loss, validated, trials, reduced, seconds, floor)
 
     def log_loss(self, blends):
         """The logarithm of the loss, so that tables compare by ratios."""
-        floor = LOSS_FLOOR * self.surrogate.pointwise(self.constant).mean()
-        loss = np.log(self.surrogate.pointwise(blends).mean(axis=-1) + floor)
+        loss = np.log(self.surrogate.pointwise(blends).mean(axis=-1) + self.floor)
         return loss / 2 if self.surrogate.kind == "squared" else loss
 
     def with_each(self, blend, chosen=slice(None)):
-        """The blend with each candidate mixed in; each half takes the share the other likes."""
-        gaps = self.reduced[chosen] - blend
-        halves = slice(0, len(blend) // 2), slice(len(blend) // 2, None)
-        mixed = np.empty_like(gaps)
-        for judge, half in (halves, halves[::-1]):
-            tried = blend[judge] + SHARES[:, None, None] * gaps[:, judge]
-            share = SHARES[self.surrogate.pointwise(tried).mean(axis=-1).argmin(axis=0)]
-            mixed[:, half] = blend[half] + share[:, None] * gaps[:, half]
-        return mixed
+        """The blend with each candidate mixed in, in a share that other validation rows chose."""
+        gaps, middle = self.reduced[chosen] - blend, self.validated // 2
+        parts = slice(middle), slice(middle, self.validated), slice(self.validated, None)
+        first, second = (
+            self.surrogate.pointwise(blend[rows] + SHARES[:, None, None] * gaps[:, rows]).sum(-1)
+            for rows in parts[:2]
+        )
+        for rows, losses in zip(parts, (second, first, first + second), strict=True):
+            gaps[:, rows] *= SHARES[losses.argmin(axis=0), None]
+        return blend + gaps
+
+    def loss_within(self, order: list[int], seconds: float) -> float:
+        """The log of the loss after following `order` so long, over that of its first trial."""
+        blend, done = self.reduced[order[0]], [self.trials[order[0]]]
+        seconds -= self.seconds[order[0]]
+        for index in order[1:]:
+            if self.trials[index] not in done and self.seconds[index] <= seconds:
+                blend, seconds = self.with_each(blend, [index])[0], seconds - self.seconds[index]
+                done.append(self.trials[index])
+        return self.log_loss(blend) - self.log_loss(self.reduced[order[0]])
 
 
-def learn_order(tables: list[Table], length: int) -> list[int]:
-    """Candidate 0, default LightGBM, comes first: it serves any table on any budget."""
-    order, blends = [0], [table.reduced[0] for table in tables]
-    seconds = np.mean([table.seconds for table in tables], axis=0) + TURN_SECONDS
+def learn_order(tables: list[Table], fixed: dict[int, int], length: int) -> list[int]:
+    """`fixed` gives the candidates at some places, among them the first."""
+    order, blends = [fixed[0]], [table.reduced[fixed[0]] for table in tables]
     while len(order) < length:
-        mixed = [table.with_each(blend) for table, blend in zip(tables, blends, strict=True)]
-        gains = [
-            t.log_loss(b) - t.log_loss(m) for t, b, m in zip(tables, blends, mixed, strict=True)
-        ]
-        value = np.mean(gains, axis=0) / seconds
-        value[order] = -np.inf
-        order.append(int(value.argmax()))
-        blends = [each[order[-1]] for each in mixed]
+        gains, costs, mixes = 0.0, 1e-9, []
+        for table, blend in zip(tables, blends, strict=True):
+            new = ~np.isin(table.trials, table.trials[order])
+            mixes.append(np.where(new[:, None], table.with_each(blend), blend))
+            gains += table.log_loss(blend) - table.log_loss(mixes[-1])
+            costs += new * (table.seconds + TURN_SECONDS)
+        rates = np.where(costs > 1e-9, gains / costs, -np.inf)
+        rates[list(fixed.values())] = -np.inf
+        order.append(fixed.get(len(order), int(rates.argmax())))
+        blends = [mix[order[-1]] for mix in mixes]
     return order
 
 
-def blend_within(table: Table, order, seconds: float = np.inf):
-    """The ensemble after following `order` so long."""
-    blend = table.reduced[order[0]]
-    for index, spent in zip(order[1:], np.cumsum(table.seconds[order])[1:], strict=True):
-        if spent <= seconds:
-            blend = table.with_each(blend, [index])[0]
-    return blend
+def check(tables: list[Table], fixed: dict[int, int], length: int, parts: int = 4) -> None:
+    """Each table follows orders that were learned without it."""
+    random, results = np.random.default_rng(0), []
+    for part in range(parts):
+        others = [table for index, table in enumerate(tables) if index % parts != part]
+        learned = learn_order(others, fixed, length)
+        for table in tables[part::parts]:
+            guess = [0, *(1 + random.permutation(len(table.trials) - 1))][:length]
+            orders = learned, guess
+            results.append([[table.loss_within(o, s) for s in CORE_SECONDS] for o in orders])
+    print("Loss over default LightGBM's after", CORE_SECONDS, "core-seconds, on other tables")
+    names = "learned order", "random order"
+    for name, ratios in zip(names, np.exp(np.mean(results, axis=0)), strict=True):
+        print(f"  {name}: {ratios.round(3)}")
 
 
-def loss_within(table: Table, order, seconds: float) -> float:
-    """The log of that ensemble's loss over default LightGBM's."""
-    return table.log_loss(blend_within(table, order, seconds)) - table.log_loss(table.reduced[0])
-
-
-def check(tables: list[Table], length: int, budgets=(10, 20, 40)) -> None:
-    """Each table follows an order learned without it, against random orders."""
-    random = np.random.default_rng(0)
-    count = len(tables[0].seconds)
-    learned, guessed = [], []
-    for table in tables:
-        order = learn_order([other for other in tables if other is not table], length)
-        learned.append([loss_within(table, order, budget) for budget in budgets])
-        for _ in range(5):
-            order = [0, *(1 + random.permutation(count - 1))[: length - 1]]
-            guessed.append([loss_within(table, order, budget) for budget in budgets])
-    print("Loss over default LightGBM's after", budgets, "core-seconds, leave one table out")
-    for name, results in (("learned order", learned), ("random orders", guessed)):
-        print(f"  {name}: {np.exp(np.mean(results, axis=0)).round(3)}")
-
-
-def extra_gains(tables: list[Table], order: list[int], names: list[str]) -> None:
-    """What each of the last candidates adds to the ensemble of `order`, with its time free."""
-    ratios = []
-    for table in tables:
-        blend = blend_within(table, order)
-        mixed = table.with_each(blend, slice(-len(names), None))
-        ratios.append(table.log_loss(mixed) - table.log_loss(blend))
-    for name, column in zip(names, np.transpose(ratios), strict=True):
-        best = f"{np.exp(column.min()):.3f} on {tables[column.argmin()].name}"
-        print(f"Loss with {name} over loss without: {np.exp(column.mean()):.3f}; {best}")
-
-
-def as_toml(order: list[int]) -> str:
+def as_toml(portfolio: list[Configuration]) -> str:
     lines = ["# Written by `python -m benchmarks.portfolio`; docs/search.md gives the method."]
-    known = list(candidates())
-    for family, params in (known[index] for index in order):
-        pairs = {"family": family} | params
-        lines += [
-            "",
-            "[[portfolio]]",
-            *(f"{key} = {json.dumps(value)}" for key, value in pairs.items()),
-        ]
-    return "\n".join(lines) + "\n"
+    lines.append("portfolio = [")
+    for family, params in portfolio:
+        pairs = (f"{k} = {json.dumps(v)}" for k, v in ({"family": family} | params).items())
+        lines.append(f"  {{ {', '.join(pairs)} }},")
+    return "\n".join([*lines, "]\n"])

@@ -1,144 +1,120 @@
-"""Evaluates many configurations once, and keeps their validation predictions and costs."""
+"""Evaluates many configurations once, and keeps their predictions and costs."""
 
 import dataclasses
 import hashlib
+import io
 import json
 import math
 import threading
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from automl.execution.cross_validate import TrialSpec, run_trial
-from automl.search.space import Choices, built_in_space
+from automl.metrics import SurrogateLoss
+from automl.search.space import Configuration, built_in_space
 from automl.settings import Settings
-from automl.tasks.classification import Classification
+from automl.storage.archive import read_archive
 from automl.tasks.planning import plan_task
+from benchmarks.suite import DataSet
 
-DRAWS = {
-    "lightgbm": 26,
-    "neural_network": 20,
-    "kernel_ridge": 12,
-    "linear": 4,
-    "extra_trees": 3,
-    "random_forest": 1,
-    "svm": 1,
-    "nearest_neighbours": 1,
+MAX_ROWS, MAX_TEST_ROWS, TEST_SHARE = 12_000, 4000, 0.25
+# Only the first folds are fitted: as many as validate this many rows.
+VALIDATION_ROWS, FOLDS = 800, 5
+BASELINE: Configuration = ("baseline", {})
+# A sweep screens each kind of feature once, so this trial pays for that and the others do not.
+SCREENING = {
+    "selected_crosses": 1,
+    "group_scores": 1,
+    "binned_pairs": 1,
+    "category_pairs": 1,
+    "top_columns": 1,
 }
-MAX_ROWS = 12_000
-TRIAL_SECONDS = 5
-KEEP_DEFAULT = 0.35
-# Not drawn: they suit one task only, or are tried by design below.
-FIXED = {"balance_classes", "value_encoding", "sparsity", "input_dropout", "neural_network.crosses"}
-LOWEST = {("lightgbm", "learning_rate"): 0.035}
-# A random draw mixes several ingredients, and pays for them all. These have about one each.
-DESIGNED = {
-    "lightgbm": [
-        {"crosses": 100, "feature_fraction": 0.35, "lambda_l2": 10.0},
-        {"crosses": 100, "feature_fraction": 0.35, "extra_trees": True, "min_data_in_leaf": 5},
-        {
-            "value_encoding": True,
-            "target_encoding": True,
-            "num_leaves": 12,
-            "feature_fraction": 0.4,
-        },
-        {"num_leaves": 4, "learning_rate": 0.12, "max_bin": 1023, "feature_fraction": 0.5},
-        {"num_leaves": 96, "extra_trees": True, "min_data_in_leaf": 3, "feature_fraction": 0.5},
-        {"target_encoding": True, "category_splits": False, "feature_fraction": 0.3},
-    ],
-    "neural_network": [
-        {"crosses": 30, "sparsity": 0.3},
-        {"ramps": 16, "sparsity": 0.3, "input_dropout": 0.1},
-    ],
-    "extra_trees": [{"min_samples_leaf": 1}],
-}
-EXTRAS = [("catboost", {}), ("xgboost", {})]
 
 
-def candidates():
-    """(family, parameters) pairs: each family's defaults, seeded draws, then designs."""
-    families = built_in_space(Classification).families
-    for name, count in DRAWS.items():
-        random = np.random.default_rng(list(name.encode()))
-        yield name, {}
-        for _ in range(count - 1):
-            drawn = {
-                key: _draw(parameter, LOWEST.get((name, key)), random)
-                for key, parameter in families[name].parameters.items()
-                if not FIXED & {key, f"{name}.{key}"} and random.random() > KEEP_DEFAULT
-            }
-            defaults = families[name].complete({})
-            yield name, {key: value for key, value in drawn.items() if value != defaults[key]}
-    yield from ((name, params) for name, designs in DESIGNED.items() for params in designs)
+class Trials:
+    """Runs trials on part of a training file, and tests their models on another part."""
 
-
-def _draw(parameter, lowest, random):
-    if isinstance(parameter, Choices):
-        return parameter.choices[random.integers(len(parameter.choices))]
-    low, high = lowest or parameter.low, parameter.high
-    if parameter.log:
-        value = math.exp(random.uniform(math.log(low), math.log(high)))
-    else:
-        value = random.uniform(low, high)
-    return round(value) if parameter.whole else float(f"{value:.2g}")
-
-
-def result_file(cache: Path, table: str, candidate) -> Path:
-    digest = hashlib.sha256(json.dumps(candidate, sort_keys=True).encode()).hexdigest()[:12]
-    return cache / table / f"{candidate[0]}-{digest}.npz"
-
-
-def _task(suite: Path, entry):
-    """The table's task, cut to its first folds, and all folds' cost over theirs."""
-    table = pd.read_parquet(suite / entry["train"])
-    sample = table.sample(min(len(table), MAX_ROWS), random_state=0)
-    kind = "regression" if entry["kind"] == "regression" else "classification"
-    task = plan_task(
-        sample, Settings.of({"target": entry["target"], "task": kind, "split": "random"})
-    )
-    folds = len(task.folds)
-    used = 2 if len(sample) > 2500 else folds
-    splits = task.splits
-    task.splits = dataclasses.replace(splits, fits=splits.fits[:used], folds=splits.folds[:used])
-    task.folds = task.folds[:used]
-    task.truth = task.truth.take(slice(task.folds[-1].stop))
-    return task, folds / used
-
-
-def collect(suite: Path, tables, wanted, cache: Path, seconds: float) -> bool:
-    """Fill the cache for about `seconds`; returns whether it is complete."""
-    warnings.simplefilter("ignore")
-    deadline = time.monotonic() + seconds
-    for entry in tables:
-        missing = [c for c in wanted if not result_file(cache, entry["name"], c).exists()]
-        if not missing:
-            continue
-        task, to_all_folds = _task(suite, entry)
-        families, loss = built_in_space(type(task)).families, task.surrogate()
-        constant = run_trial(
-            task, TrialSpec(0, "", families["baseline"].family, {}, {}), threading.Event()
+    def __init__(self, data: DataSet) -> None:
+        rows = pd.read_parquet(data.train).sample(frac=1, random_state=0)
+        tested = min(int(TEST_SHARE * len(rows)), MAX_TEST_ROWS)
+        test, train = rows[:tested], rows[tested:][:MAX_ROWS]
+        kind = "regression" if data.kind == "regression" else "classification"
+        options = {"target": data.target, "task": kind, "split": "random", "folds": FOLDS}
+        self.task = task = plan_task(train, settings := Settings.of(options))
+        used = min(math.ceil(FOLDS * VALIDATION_ROWS / len(train)), len(task.folds))
+        self.share = used / len(task.folds)
+        validated = task.folds[used - 1].stop
+        task.splits = dataclasses.replace(task.splits, fits=task.splits.fits[:used])
+        # Early stopping needs two folds.
+        halves = [slice(0, validated // 2), slice(validated // 2, validated)]
+        task.folds = task.folds[:used] if used > 1 else halves
+        task.truth = task.truth.take(slice(validated))
+        if task.classes:
+            test = test[test[data.target].isin(train[data.target])]
+        self.test = task.dataset.encoder.encode(test, settings)
+        answers = task.target.encode(test, settings).astype(task.truth.values.dtype)
+        self.loss = SurrogateLoss(
+            task.metric.surrogate, np.append(task.truth.values, answers), None
         )
-        for name, written in missing:
-            if time.monotonic() > deadline:
-                return False
-            params = dict(task.normalise(families[name].complete(written)))
-            family, started = families[name].family, time.process_time()
-            trial = TrialSpec(1, name, family, params, params, TRIAL_SECONDS, must_finish=True)
-            result = run_trial(task, trial, threading.Event())
-            cost = (time.process_time() - started) * to_all_folds
-            record = result.record
-            print(entry["name"], name, f"{record.score:.5g} {cost:.1f} s", record.note)
-            predictions = (result if record.status == "ok" else constant).predictions
-            file = result_file(cache, entry["name"], (name, written))
-            file.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(
-                file,
-                reduced=loss.reduce(predictions).astype(np.float32),
-                constant=loss.reduce(constant.predictions).astype(np.float32),
-                kind=loss.kind,
-                seconds=cost,
-            )
-    return True
+        self.families = built_in_space(type(task)).families
+
+    def effective(self, name: str, written: dict) -> Configuration:
+        """Without what changes nothing on this table, so that equal trials run once."""
+        params = self.task.normalise(self.families[name].complete(written))
+        defaults = self.task.normalise(self.families[name].complete({}))
+        return name, {key: value for key, value in params.items() if value != defaults.get(key)}
+
+    def run(self, name: str, written: dict, seconds: float) -> dict[str, object] | None:
+        """What `reduce` makes of the validation and then the test rows; None if it fails."""
+        family = self.families[name].family
+        params = dict(self.task.normalise(self.families[name].complete(written)))
+        trial = TrialSpec(1, name, family, params, params, seconds * self.share, must_finish=True)
+        started = time.process_time()
+        result = run_trial(self.task, trial, threading.Event())
+        cost = (time.process_time() - started) / self.share
+        if result.predictions is None:
+            print(name, written, result.record.note)
+            return None
+        models = read_archive(io.BytesIO(result.models), "predictors")["predictors"]
+        tested = np.mean([model.predict(self.test) for model in models], axis=0)
+        return {
+            "reduced": self.loss.reduce(np.concatenate([result.predictions, tested])).astype("f4"),
+            "seconds": cost,
+        }
+
+
+def _file_name(configuration: Configuration) -> str:
+    digest = hashlib.sha256(json.dumps(configuration, sort_keys=True).encode()).hexdigest()
+    return f"{configuration[0]}-{digest[:12]}.npz"
+
+
+def _collect_table(data: DataSet, wanted: list[Configuration], cache: Path, seconds: float) -> dict:
+    warnings.simplefilter("ignore")
+    started, trials, folder = time.monotonic(), Trials(data), cache / data.name
+    folder.mkdir(parents=True, exist_ok=True)
+    configurations = [trials.effective(*each) for each in [BASELINE, *wanted]]
+    files = [folder / _file_name(each) for each in configurations]
+    if not all(map(Path.exists, files)):
+        trials.run("lightgbm", SCREENING | {"learning_rate": 1.0}, seconds)
+    for configuration, file in zip(configurations, files, strict=True):
+        if not file.exists():
+            np.savez(file, **trials.run(*configuration, seconds) or np.load(files[0]))
+    print(f"{data.name}: {time.monotonic() - started:.0f} s", flush=True)
+    validated = len(trials.task.truth)
+    return {"name": data.name, "files": files, "loss": trials.loss, "validated": validated}
+
+
+def collect(
+    tables: list[DataSet], wanted: list[Configuration], cache: Path, seconds: float
+) -> list[dict]:
+    """For each table, the files of the baseline and of `wanted`. One table runs on each core."""
+    tables = sorted(tables, key=lambda data: -data.train.stat().st_size)
+    with ProcessPoolExecutor() as pool:
+        work = partial(_collect_table, wanted=wanted, cache=cache, seconds=seconds)
+        return list(pool.map(work, tables))

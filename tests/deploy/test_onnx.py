@@ -14,6 +14,7 @@ from automl.deploy.onnx import members
 from automl.errors import StorageError
 from automl.families.tabular.linear import Linear
 from automl.search.space import built_in_space
+from automl.storage.archive import components_in
 from automl.tasks.classification import Classification
 from automl.tasks.regression import Regression
 from tests import customers as tables
@@ -115,6 +116,26 @@ def test_many_categories_a_threshold_and_calibration(tmp_path):
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == [False, True]
     check(run, tmp_path, rows, "weighted_vote")
     check(run, tmp_path, rows, "stacked_ensemble")
+
+
+def test_embeddings_group_features_and_the_numbers_in_labels(tmp_path):
+    random = np.random.default_rng(0)
+    grams, (a, b) = random.integers(1, 90, 1500), random.normal(size=(2, 1500))
+    table = pd.DataFrame(
+        {"pack": [f"{n}g" if n % 2 else f"box {n}" for n in grams], "a": a, "b": b}
+    )
+    table["y"] = np.exp(np.sin(3 * a) * np.sin(3 * b)) * grams
+    table.loc[::9, "a"], table.loc[::11, "pack"] = np.nan, None
+    added = {"binned_pairs": 4, "selected_crosses": 12}
+    space = {
+        "lightgbm": added | {"learning_rate": 0.5, "group_scores": 12},
+        "neural_network": added | {"embedding_size": 2, "width": 16, "objective": "tweedie"},
+    }
+    options = {"space": space, "max_trials": 2, "types": {"pack": "category"}}
+    run = automl.sweep(table, out=tmp_path / "run", **options, **QUICK)
+    check(run, tmp_path, table.replace({"pack": {"1g": "unseen 5"}}), "weighted_vote")
+    kinds = {type(each).__name__ for each in components_in(automl.load(tmp_path / "m.automl"))}
+    assert kinds >= {"LabelParts", "Embeddings", "GroupScores", "GroupMeans", "Crosses"}
 
 
 def test_values_that_mean_more_than_their_size(tmp_path):

@@ -1,5 +1,6 @@
 import math
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -68,3 +69,11 @@ def test_training_that_ends_by_itself_is_not_cut_short(task):
     training = training_on(task, [[9, 5, 1]] * 3, seconds=100)
     training.run(math.inf, must_finish=False)
     assert not training.cut_short and not training.far_from_convergence
+
+
+@pytest.mark.parametrize(("error", "pruned"), [(1.5, True), (-3, False), (0.5, False)])
+def test_a_trial_goes_on_if_it_helps_the_ensemble_however_poor_it_is_alone(task, error, pruned):
+    started, ensemble = [], np.ones(task.folds[0].stop)  # which is too high by 1
+    with pytest.raises(TrialPruned) if pruned else nullcontext():
+        training_on(task, [[99, error, 99]] * 3, started).run(math.inf, False, ensemble)
+    assert started == ([0] if pruned else [0, 1, 2])

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from automl.families import FeatureParams, Shape
 from automl.families.tabular import Fold, kernel_ridge, kernels, lightgbm, neural_network
 from automl.features.matrix import Features
-from automl.features.target_encoding import find_groups, fit_group_means
+from automl.features.target_encoding import find_groups, fit_group_means, whole_terms
 from automl.search.space import built_in_space
 from automl.tasks.classification import Classification
 
@@ -28,7 +28,7 @@ def test_the_networks_gradients_equal_finite_differences():
             scores = scores / (1 + np.exp(-scores)) @ layer[:-1] + layer[-1]
         return np.mean(np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(7), labels])
 
-    gradients = neural_network._gradients(layers, x, np.eye(3)[labels], None, "log", 0, random)
+    gradients, _ = neural_network._gradients(layers, x, np.eye(3)[labels], None, "log", 0, random)
     for layer, gradient in zip(layers, gradients, strict=True):
         for index in np.ndindex(layer.shape):
             before = loss()
@@ -67,7 +67,7 @@ def fold_of(codes, y):
 def test_target_encoding_does_not_show_a_row_its_own_target():
     random = np.random.default_rng(0)
     fold = fold_of(random.integers(0, 1000, (3000, 1)), random.integers(0, 2, 3000))
-    step, own = fit_group_means(fold, [(0,)])
+    step, own = fit_group_means(fold, [((0, 1.0),)])
     assert abs(roc_auc_score(fold.y, own[:, 0]) - 0.5) < 0.04
     assert abs(roc_auc_score(fold.y, step.apply(fold.x).values[:, 1]) - 0.5) > 0.2
 
@@ -75,7 +75,7 @@ def test_target_encoding_does_not_show_a_row_its_own_target():
 def test_the_pair_that_decides_the_target_is_found_first():
     codes = np.random.default_rng(0).integers(0, 6, (3000, 5))
     fold = fold_of(codes, (codes[:, 1] + codes[:, 3]) % 2)
-    assert find_groups(fold, np.arange(5))[0] == (1, 3)
+    assert find_groups(fold, whole_terms(np.arange(5)))[0] == ((1, 1.0), (3, 1.0))
 
 
 def test_sparsity_silences_the_inputs_that_do_not_matter():

@@ -77,7 +77,8 @@ def test_it_survives_storage_and_encodes_its_examples(table):
     write_archive(file, {"encoder": encoder})
     loaded = read_archive(file, "encoder")["encoder"]
     assert_same(loaded.encode(table), encoder.encode(table))
-    assert np.isfinite(loaded.encode(encoder.examples()).values).all()
+    # An example's text is invented, so it has none of the words that labels share.
+    assert np.isfinite(loaded.without_label_parts().encode(encoder.examples()).values).all()
     assert b"parcel" not in file.getvalue()
     assert loaded.encode(table[:0]).values.shape == (0, len(encoder.names))
 

@@ -62,10 +62,10 @@ def fold_of(values, y, classes=0):
 
 def test_target_encoding_forgets_combinations_of_under_three_rows():
     fold = fold_of([[1, 1]] * 3 + [[1, 2]] * 2 + [[2, 1]], [9.0, 9, 9, 1, 1, 4])
-    step = fit_group_means(fold, [(0, 1)])[0]
+    step = fit_group_means(fold, [((0, 1.0), (1, 1.0))])[0]
     assert step.keys.tolist() == step.keys_of(fold.x.values[:1])[0].tolist()
     alone = fold_of([[1, 1], [1, 2], [2, 1]], [1.0, 2, 3])
-    step = fit_group_means(alone, [(0, 1)])[0]
+    step = fit_group_means(alone, [((0, 1.0), (1, 1.0))])[0]
     assert not np.isin(step.keys_of(alone.x.values), step.keys).any()
     assert not step.apply(alone.x).values[:, 2:].any()
 

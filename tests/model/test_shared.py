@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import automl
-from automl.features.interactions import Crosses
+from automl.features.arithmetic import Crosses
 from automl.features.target_encoding import KeyedMeans
 from automl.features.text import NGrams
 from automl.model.ensemble import Ensemble, Member
@@ -16,11 +16,13 @@ from tests import customers as tables
 from tests.families.test_contract import finished_trial
 from tests.tables import KINDS, task_of
 
-FEATURES = {"crosses": 30, "target_encoding": True, "category_pairs": 4}
+FEATURES = {"crosses": 30, "selected_crosses": 12, "target_encoding": True, "category_pairs": 4}
 TRIALS = [
     ("lightgbm", FEATURES | {"value_encoding": True}),
     ("lightgbm", FEATURES | {"num_leaves": 4, "top_columns": 3}),
-    ("neural_network", FEATURES),
+    ("lightgbm", {"group_scores": 12, "binned_pairs": 4}),
+    ("neural_network", FEATURES | {"embedding_size": 2}),
+    ("neural_network", {"embedding_size": 3, "width": 8, "top_columns": 5}),
     ("neural_network", {"depth": 1, "width": 20, "ramps": 6, "top_columns": 4}),
     ("extra_trees", {"trees": 4}),
     ("linear", {}),

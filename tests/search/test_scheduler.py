@@ -49,6 +49,15 @@ def test_a_machine_far_slower_than_the_estimates_still_keeps_the_budget(table):
     assert 0.7 * 60 < sweep.time + sweep.finishing_seconds <= 60
 
 
+def test_untried_families_are_expected_to_be_as_slow_as_the_tried():
+    def expected(slowdown):
+        state = Replay("ordinary", 600, slowdown=slowdown, max_trials=2).scheduler.states["svm"]
+        assert not state.records
+        return state.seconds(state.space.complete({}))
+
+    assert expected(20) / expected(10) == pytest.approx(2, rel=0.2)
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_time_follows_the_ensembles_weights(order):
     heavy, light = ["lightgbm", "neural_network"][::order]

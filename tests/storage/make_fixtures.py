@@ -28,7 +28,11 @@ from tests import customers as tables
 FIXTURES = Path(__file__).parent / "fixtures"
 SCHEMA = FIXTURES / "schema.json"
 # The modules that a run needs beyond the core.
-NEEDS = {"boosters": ("catboost", "xgboost"), "pretrained": ("chronos", "torch")}
+NEEDS = {
+    "boosters": ("catboost", "xgboost"),
+    "pretrained": ("chronos", "torch"),
+    "sentences": ("tokenizers",),
+}
 BOOSTERS = {
     "catboost": {"learning_rate": 0.8, "depth": 2},
     "xgboost": {"learning_rate": 0.8, "max_depth": 2},
@@ -112,6 +116,21 @@ def further_jobs():
     table = tables.with_dates_and_text(tables.labelled("regression", 130)).sort_values("joined")
     options = {"time_column": "joined", "space": {"kernel_ridge": tables.SMALL["kernel_ridge"]}}
     yield "forward", table[:120], table[120:], {"target": "y"} | options
+    options = {"space": {"linear": {"penalty": 1.0}}, "embeddings": "always"}
+    yield "sentences", table[:40], table[120:], quick | options
+    table = tables.labelled("regression", 410)
+    table["pack"] = [f"{n % 60} g {'tin' if n % 3 else 'jar'}" for n in range(len(table))]
+    added = {"binned_pairs": 4, "selected_crosses": 12}
+    space = {
+        "lightgbm": added | {"learning_rate": 0.6, "num_leaves": 3, "group_scores": 12},
+        "neural_network": {"embedding_size": 2, "width": 8, "depth": 1, "objective": "tweedie"},
+    }
+    yield (
+        "generated",
+        table[:400],
+        table[400:],
+        quick | {"space": space, "types": {"pack": "category"}},
+    )
     history, future = tables.split_sales(tables.sales(52))  # a public holiday is among the steps
     for name, options in [
         ("holidays", {"holidays": "US", "families": ["naive", "drift", "regression"]}),
@@ -148,6 +167,8 @@ def die(folder, table, options):
 
 def write(folder, table, rows, options):
     options = {"max_trials": 8, "workers": 1, "quiet": True} | options
+    if "horizon" not in options and "task" not in options:
+        options.setdefault("embeddings", "never")  # whichever extras are installed
     if folder.name == "killed":
         run = sweep_until_killed(folder / "run", table, options)
     else:

@@ -29,7 +29,9 @@ STORED = sorted(FIXTURES.glob("*/*/"))
 def same_predictions(model, folder, name):
     scored = model.predict_table(folder / "rows.csv")
     found = pd.read_csv(io.StringIO(scored.to_csv(index=False)))
-    pd.testing.assert_frame_equal(found, pd.read_csv(folder / f"{name}.csv"), rtol=1e-4, atol=1e-6)
+    # Processors round the 8-bit arithmetic of sentence embeddings differently.
+    rtol = 1e-2 if folder.name == "sentences" else 1e-4
+    pd.testing.assert_frame_equal(found, pd.read_csv(folder / f"{name}.csv"), rtol=rtol, atol=1e-6)
 
 
 def manifest_of(path):

@@ -152,6 +152,11 @@ def encode_columns(graph: Graph, encoding: TableEncoder, seen: Feed) -> Tensor:
                 default_float=float(other),
             )
         columns.append(value)
+        if isinstance(encoder, CategoryEncoder) and encoder.parts:
+            known = value.replace(value.missing(), np.float32(len(encoder.levels))).cast(np.int64)
+            with np.errstate(over="ignore"):
+                parts = encoder.parts_by_code.T.astype(np.float32)
+            columns.append(graph.node("Gather", parts, known).then("Flatten"))
     columns += [difference.cast(np.float32) for difference in encoding.subtract(numbers)]
     return finite(graph.join(columns))
 

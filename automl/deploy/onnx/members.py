@@ -17,12 +17,14 @@ from automl.families.tabular.nearest_neighbours import Neighbours
 from automl.families.tabular.neural_network import NeuralNetwork
 from automl.families.tabular.pipeline import Pipeline
 from automl.families.tabular.tree_model import TreeModel
-from automl.features.design import Design
-from automl.features.interactions import Crosses, Selection, Step
+from automl.features.arithmetic import NONE, Crosses
+from automl.features.design import Design, Embeddings
+from automl.features.group_scores import GroupScores
+from automl.features.interactions import Selection, Step
 from automl.features.target_encoding import KEYS_PER_COLUMN, GroupMeans, KeyedMeans, ValueMeans
 from automl.storage.archive import Component, components_in
 
-_OPERATORS = ("Add", "Sub", "Mul", "Div")  # in the order of Crosses.pairs
+_OPERATORS = ("Add", "Sub", "Mul", "Div")  # by their codes in `Crosses.operations`
 
 
 def convert(component: Component, x: Tensor) -> Tensor:
@@ -44,17 +46,29 @@ def _pipeline(pipeline: Pipeline, x: Tensor) -> Tensor:
 
 
 def _crosses(crosses: Crosses, x: Tensor) -> Tensor:
-    blocks = [
-        x.take(left).then(operator, x.take(right))
-        for operator, (left, right) in zip(_OPERATORS, crosses.pairs, strict=True)
-        if len(left)
-    ]
-    return x.graph.join([x, *map(finite, blocks)])
+    """Formulas with the same two operations are computed together."""
+    kinds, own = np.unique(crosses.operations, axis=0, return_inverse=True)
+    blocks, own = [], own.ravel()
+    for index, (first, second) in enumerate(kinds):
+        a, b, c = crosses.operands[own == index].T
+        block = x.take(a).then(_OPERATORS[first], x.take(b) * crosses.factors[own == index])
+        blocks.append(block if second == NONE else block.then(_OPERATORS[second], x.take(c)))
+    in_order = x.graph.join(blocks).take(np.argsort(np.argsort(own, kind="stable")))
+    return x.graph.join([x, finite(in_order)])
+
+
+def _group_scores(scores: GroupScores, x: Tensor) -> Tensor:
+    codes, last = x.take(scores.categories), np.diff(scores.starts).astype(np.float32) - 1
+    places = codes.replace(codes.missing(), last).cast(np.int64) + scores.starts[:-1]
+    means, precisions = (
+        x.graph.node("Gather", t, places) for t in (scores.means, scores.precisions)
+    )
+    return x.graph.join([x, finite((x.take(scores.numbers) - means) * precisions)])
 
 
 def _group_means(means: GroupMeans, x: Tensor) -> Tensor:
     values = x.take(means.columns)
-    codes = (values.cast() - means.lows).then("Floor").clip(0, means.spans)
+    codes = ((values.cast() - means.lows) / means.widths).then("Floor").clip(0, means.spans)
     keys = codes.replace(values.missing(), means.spans + 1) @ means.radices + means.offsets
     rows = keys.cast(np.int64).then(
         "LabelEncoder",
@@ -109,7 +123,28 @@ def _design(design: Design, x: Tensor) -> Tensor:
     if len(design.hot_codes):
         codes = design.hot_codes.astype(np.float32)
         blocks.append(x.take(design.hot_sources).then("Equal", codes).cast())
+    if design.embeddings:
+        blocks += _embeddings(design.embeddings, x, blocks[:1], design.soft_limit)
     return x.graph.join(blocks)
+
+
+def _embeddings(learned: Embeddings, x: Tensor, scaled: list[Tensor], limit: float) -> list[Tensor]:
+    sources, starts, lasts = learned.by_output()
+    table, blocks = np.append(learned.table.T, np.float32(0)), []
+    curves = np.arange(len(sources)) < learned.numbers * learned.table.shape[1]
+
+    def entries(places: Tensor, first: np.ndarray) -> Tensor:
+        return x.graph.node("Gather", table, places.cast(np.int64) + first).cast()
+
+    if curves.any():
+        places = (scaled[0].take(sources[curves]) / limit + 1).clip(0, 2) * (lasts[curves] / 2)
+        low, high = entries(places, starts[curves]), entries(places, starts[curves] + 1)
+        blocks.append(low + (high - low) * (places - places.then("Floor")))
+    if not curves.all():
+        codes, last = x.take(sources[~curves]), lasts[~curves].astype(np.float32)
+        places = codes.replace(codes.missing(), last).then("Min", last)
+        blocks.append(entries(places, starts[~curves]))
+    return blocks
 
 
 def _times(x: Tensor, matrix: np.ndarray) -> Tensor:
@@ -138,6 +173,8 @@ def _neural_network(model: NeuralNetwork, x: Tensor) -> Tensor:
         half = (_times(x, layer[:-1]) + layer[-1].astype(float)) * 0.5
         x = half * (half.then("Tanh") + 1)
     outputs = _scores(_times(x, last[:-1]), last[-1])
+    if model.max_log is not None:
+        outputs = outputs.clip(-model.max_log, model.max_log).then("Exp")
     return outputs if last.shape[1] > 1 else outputs * model.scale + model.offset
 
 
@@ -176,6 +213,7 @@ _CONVERTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     Pipeline: _pipeline,
     Selection: lambda selection, x: x.take(selection.columns),
     Crosses: _crosses,
+    GroupScores: _group_scores,
     GroupMeans: _group_means,
     ValueMeans: _value_means,
     Constant: lambda constant, x: _zeros(x) + constant.value.astype(float),

@@ -57,7 +57,7 @@ def seconds(shape: Shape, config: TrialConfig) -> float:
     params, features = config.model, config.features
     rows, columns = config.rows(shape), config.columns(shape)
     columns += 2 * min(columns, 8) * features.value_encoding
-    columns += features.crosses // 2 + 2 * features.category_pairs
+    columns += features.all_crosses // 2 + 2 * features.all_pairs
     leaves = min(params.get("num_leaves", 64), rows / params.get("min_data_in_leaf", 10))
     rounds = 14 / params["learning_rate"] * (2 if params.get("extra_trees") else 1)
     trees = rounds * (shape.outputs * 0.6 if shape.outputs > 2 else 1)

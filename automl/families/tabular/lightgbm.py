@@ -108,6 +108,7 @@ def fit(fold: Fold, params: Params) -> Iterator[Stage]:
         "bagging_freq": int(rows >= 20),
         "extra_trees": params["extra_trees"],
         "lambda_l2": params["lambda_l2"],
+        "lambda_l1": params.get("lambda_l1", 0.0),
         "max_bin": params["max_bin"],
         "min_data_in_bin": 1 if rows < 2000 else 3,
         "min_data_per_group": min(100, max(5, rows // 100)),

@@ -1,7 +1,7 @@
-"""A multilayer perceptron in NumPy, and its optimiser."""
+"""A multilayer perceptron in NumPy."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Literal
@@ -11,75 +11,19 @@ import numpy as np
 from automl.compiled.layers import Dense, tiled, untiled
 from automl.families import Family, Params, Predictor, Shape, Stage, TrialConfig, softmax
 from automl.families.tabular import Fold
+from automl.families.tabular.embeddings import EmbeddingLayer
+from automl.families.tabular.soap import SOAP
 from automl.features.design import Design
 from automl.features.matrix import Features
 from automl.storage.archive import Component
 
-MOMENTUM = 0.9
-VARIANCE_MEMORY = 0.99
-MAX_ROTATED_SIZE = 400
 MAX_INPUT_CELLS = 2**26
 MAX_EPOCHS = 400
 MAX_STAGE_OPERATIONS = 1.5e10
 WARM_UP_STEPS = 20
-# The running average gives the last 1 / AVERAGE_POWER of the steps most of its weight. It acts
-# like a decaying learning rate without knowing when training will be stopped.
-AVERAGE_POWER = 6
+MAX_LOG_OUTPUT = 12.0
 
-Loss = Literal["squared", "absolute", "log"]
-
-
-class SOAP:
-    """AdamW run in the eigenbasis of the gradients' covariance (SOAP, Vyas et al. 2024).
-
-    Tabular inputs are strongly correlated. Rotating them apart lets Adam scale each direction by
-    itself, which takes fewer steps. Plain AdamW sometimes generalises better on noisy targets.
-    """
-
-    def __init__(self, layer: np.ndarray, rotate: bool) -> None:
-        self.layer = layer
-        self.steps = 0
-        self.mean = np.zeros_like(layer)
-        self.variance = np.zeros_like(layer)
-        size = len(layer)
-        self.rotates = rotate and size <= MAX_ROTATED_SIZE
-        self.covariance = np.zeros((size, size) if self.rotates else 0, np.float32)
-        self.basis: np.ndarray | None = None
-        self.next_rotation = 1
-
-    def step(self, gradient: np.ndarray, rate: float, weight_decay: float) -> None:
-        self.steps += 1
-        if self.rotates:
-            self._follow_covariance(gradient)
-        if self.basis is not None:
-            gradient = self.basis.T @ gradient
-        self.mean *= MOMENTUM
-        self.mean += gradient
-        gradient *= gradient
-        gradient += 1e-18
-        self.variance *= VARIANCE_MEMORY
-        self.variance += gradient
-        update = np.sqrt(self.variance, out=gradient)
-        np.divide(self.mean, update, out=update)
-        mean_weight = (1 - MOMENTUM**self.steps) / (1 - MOMENTUM)
-        variance_weight = (1 - VARIANCE_MEMORY**self.steps) / (1 - VARIANCE_MEMORY)
-        update *= rate * variance_weight**0.5 / mean_weight
-        self.layer *= 1 - rate * weight_decay
-        self.layer -= update if self.basis is None else self.basis @ update
-
-    def _follow_covariance(self, gradient: np.ndarray) -> None:
-        if self.steps % 4 == 1:
-            self.covariance *= 0.9
-            self.covariance += gradient @ gradient.T
-        if self.steps < self.next_rotation:
-            return
-        self.next_rotation += min(8 + self.steps // 2, 100)
-        basis = np.linalg.eigh(self.covariance)[1]
-        if self.basis is not None:
-            turn = basis.T @ self.basis
-            self.mean = turn @ self.mean
-            self.variance = (turn * turn) @ self.variance
-        self.basis = basis
+Loss = Literal["squared", "absolute", "tweedie", "log"]
 
 
 @dataclass
@@ -117,14 +61,19 @@ def train_network(
     weights: np.ndarray | None,
     params: Params,
     seed: int,
+    embedding: EmbeddingLayer | None = None,
 ) -> Iterator[Network]:
-    """Yield the running average of the weights after each stage of training."""
+    """Yield the running average of the weights after each stage of training.
+
+    The outputs of `embedding` follow `x` as inputs, and it is trained along.
+    """
     random = np.random.default_rng(seed)
-    sizes = [x.shape[1], *[params["width"]] * params["depth"], y.shape[1]]
+    width = x.shape[1] + (embedding.width if embedding else 0)
+    sizes = [width, *[params["width"]] * params["depth"], y.shape[1]]
     layers = [_initial_layer(random, inputs, outputs) for inputs, outputs in pairwise(sizes)]
     layers[-1] *= 0.1
     optimisers = [SOAP(layer, params.get("rotate", True)) for layer in layers]
-    average = [layer.copy() for layer in layers]
+    averaged = optimisers + (embedding.optimisers if embedding else [])
     if weights is not None:
         weights = (weights / weights.mean()).astype(np.float32).reshape(len(x), -1)
 
@@ -140,23 +89,25 @@ def train_network(
             rows = order[start : start + batch]
             step += 1
             row_weights = None if weights is None else weights[rows]
-            inputs = x[rows]
+            inputs = np.hstack([x[rows], embedding.forward(rows)]) if embedding else x[rows]
             if input_dropout:
-                inputs *= _dropout_mask(random, inputs.shape, input_dropout)
-            gradients = _gradients(
+                inputs *= (kept := _dropout_mask(random, inputs.shape, input_dropout))
+            gradients, error = _gradients(
                 layers, inputs, y[rows], row_weights, loss, params["dropout"], random
             )
             rate = params["learning_rate"] * min(1, step / WARM_UP_STEPS)
+            if embedding:
+                error = error @ layers[0][x.shape[1] : -1].T
+                error = error * kept[:, x.shape[1] :] if input_dropout else error
+                embedding.step(error, rate, params["weight_decay"])
             for optimiser, gradient in zip(optimisers, gradients, strict=True):
                 optimiser.step(gradient, rate, params["weight_decay"])
             if sparsity:
                 _shrink_inputs(layers[0][:-1], rate * sparsity)
-            if step % 2 == 0:
-                share = AVERAGE_POWER / (step / 2 + AVERAGE_POWER - 1)
-                for mean, layer in zip(average, layers, strict=True):
-                    mean += share * (layer - mean)
+            for optimiser in averaged:
+                optimiser.follow_average()
             if step == stage_end:
-                yield Network([mean.copy() for mean in average])
+                yield Network([optimiser.average.copy() for optimiser in optimisers])
                 stage_end += min(max(shortest_stage, step // 6), longest_stage)
 
 
@@ -187,7 +138,8 @@ def _gradients(
     loss: Loss,
     dropout: float,
     random: np.random.Generator,
-) -> list[np.ndarray]:
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each layer's gradient, and that of the first layer's outputs."""
     inputs, slopes = [x], []
     for layer in layers[:-1]:
         active = inputs[-1] @ layer[:-1]
@@ -208,6 +160,9 @@ def _gradients(
     error = (softmax(outputs) if loss == "log" else outputs) - y
     if loss == "absolute":
         error = np.sign(error)
+    elif loss == "tweedie":  # with a power of 1.5
+        root = np.exp(outputs.clip(-MAX_LOG_OUTPUT, MAX_LOG_OUTPUT) / 2)
+        error = root - y / root
     if weights is not None:
         error *= weights
     error /= len(x)
@@ -223,7 +178,7 @@ def _gradients(
         if slopes:
             error = error @ layer[:-1].T
             error *= slopes.pop()
-    return gradients[::-1]
+    return gradients[::-1], error
 
 
 @dataclass
@@ -232,6 +187,7 @@ class NeuralNetwork(Predictor):
     network: Network
     offset: float
     scale: float
+    max_log: float | None = None  # if set, the network gives a logarithm, of this size at most
 
     @property
     def nanoseconds(self) -> float:
@@ -242,31 +198,43 @@ class NeuralNetwork(Predictor):
         return self.from_scores(self.design.score(self.network.dense, inputs, np.float32))
 
     def from_scores(self, scores: np.ndarray) -> np.ndarray:
+        if self.max_log is not None:
+            scores = np.exp(scores.clip(-self.max_log, self.max_log))
         return softmax(scores) if scores.shape[1] > 1 else self.offset + self.scale * scores
 
 
 def fit(fold: Fold, params: Params) -> Iterator[Stage]:
     design = Design.fit(fold.x, ramps=params["ramps"])
-    offset, scale = fold.target_scale()
+    loss: Loss = "log" if fold.classes else params["objective"]
+    (offset, scale), max_log = fold.target_scale(), None
+    if loss == "tweedie":
+        offset, scale, max_log = 0.0, offset or 1.0, MAX_LOG_OUTPUT
     rows = slice(None, None, len(fold.x) * design.width // MAX_INPUT_CELLS + 1)
+    x = design.apply(fold.x.values[rows], np.float32)
+    embedding = EmbeddingLayer.of(design, x, fold.x.take(rows), params, fold.seed)
     valid = design.tiles(fold.valid.values, np.float32)
     for network in train_network(
-        design.apply(fold.x.values[rows], np.float32),
+        x,
         ((fold.targets()[rows] - offset) / scale).astype(np.float32),
-        loss="log" if fold.classes else params["objective"],
+        loss=loss,
         weights=None if fold.weights is None else fold.weights[rows],
         params=params,
         seed=fold.seed,
+        embedding=embedding,
     ):
-        freeze = partial(NeuralNetwork, design, network, offset, scale)
+        if embedding:
+            design = replace(design, embeddings=embedding.averaged())
+            valid = design.tiles(fold.valid.values, np.float32)
+        freeze = partial(NeuralNetwork, design, network, offset, scale, max_log)
         scores = untiled(Dense(network.layers)(valid), len(fold.valid)).astype(np.float64, "C")
         yield Stage(freeze().from_scores(scores), freeze)
 
 
 def seconds(shape: Shape, config: TrialConfig) -> float:
     params, width = config.model, config.model["width"]
-    columns = config.columns(shape) + config.features.crosses / 2
-    weights = (columns * (2 + params["ramps"] / 2) + (params["depth"] - 1) * width) * width
+    columns = config.columns(shape) + config.features.all_crosses / 2
+    per_column = 2 + params["ramps"] / 2 + params.get("embedding_size", 0)
+    weights = (columns * per_column + (params["depth"] - 1) * width) * width
     steps = 150 + 5 * shape.rows**0.5
     return steps * (1.5e-4 + weights * (batch_size(shape.rows) + 1.5 * width) * 1e-10)
 

@@ -64,7 +64,9 @@ def grow(kind: str, fold: Fold, params: Params, **options: Any) -> Iterator[Stag
 
 def seconds(shape: Shape, config: TrialConfig, per_split_cell: float = 1.2e-8) -> float:
     params = config.model
-    columns = (config.columns(shape) + config.features.crosses) * params.get("max_features", 1) + 2
+    columns = (config.columns(shape) + config.features.all_crosses) * params.get(
+        "max_features", 1
+    ) + 2
     per_tree = 7e-4 + shape.rows * np.log2(shape.rows + 1) * columns * per_split_cell
     return 0.01 + params.get("trees", 1) * per_tree
 
