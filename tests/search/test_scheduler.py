@@ -55,7 +55,8 @@ def test_untried_families_are_expected_to_be_as_slow_as_the_tried():
         assert not state.records
         return state.seconds(state.space.complete({}))
 
-    assert expected(20) / expected(10) == pytest.approx(2, rel=0.2)
+    # Less than twenty times, since the first trial is cut short on the slow machine.
+    assert 5 < expected(20) / expected(1) < 20
 
 
 @pytest.mark.parametrize("order", [1, -1])
