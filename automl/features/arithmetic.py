@@ -1,7 +1,5 @@
 """Arithmetic features: sums, differences, products and ratios of two or three columns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -110,9 +110,10 @@ class Scheduler:
         state.record(record)
         searched = [each for each in self.states.values() if not each.space.always]
         if measured := [ratio for each in searched for ratio in each.slowness]:
+            usual = max(statistics.median(measured), 1)
             # The others' times include a score of the text, which those that read it do without.
             for each in searched:
-                each.others_slowness = 1 if each.reads_text else max(statistics.median(measured), 1)
+                each.others_slowness = 1 if each.reads_text else usual
         self.has_model |= record.status == "ok" and record.savable and not state.space.always
 
     def ask(self, custom_allowed: bool = True) -> TrialSpec | None:
